@@ -1,0 +1,161 @@
+#include "program/primitives/window.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "base/text.h"
+#include "program/primitives/math.h"
+
+namespace oarlock::prim {
+namespace {
+
+using Types = std::vector<Type>;
+
+constexpr int64_t kLargestExtent = INT_MAX;
+
+void check_pads(ShapeContext& c, std::span<const Dim> pads) {
+  for (const Dim& pad : pads) {
+    c.require_at_most(0, pad, "padding {1} is negative");
+    c.require_at_most(pad, kLargestExtent, "padding {} is too large");
+  }
+}
+
+Dims expected_weight_shape(ShapeContext& c, const Dim& group_inputs) {
+  const Ints& kernel = c.attributes.ints("kernel");
+  const Dim outputs = c.attributes.integer("channels");
+  const Dim groups = c.attributes.integer("groups");
+  const Dim panels = ceil_div(floor_div(outputs, groups), kPanelWidth);
+  const std::string& form = c.attributes.text("weights");
+  Dims shape = to_dims(kernel);
+  if (form == "plain") {
+    shape.insert(shape.end(), {group_inputs, outputs});
+    return shape;
+  }
+  if (form == "panels") return {groups, panels, product(shape) * group_inputs, kPanelWidth};
+  const Ints ones{1, 1};
+  if (form != "winograd" || kernel != Ints{3, 3} || groups != 1 ||
+      c.attributes.ints("strides") != ones || c.attributes.ints("dilations") != ones) {
+    fail(ErrorKind::kModel, "weights of the form '{}' do not suit this convolution", form);
+  }
+  const auto side = std::ssize(winograd_weight_transform(c.attributes.integer("tile"))) / 3;
+  return {side * side, panels, group_inputs, kPanelWidth};
+}
+
+Types infer_conv(ShapeContext& c) {
+  c.require_rank(0, 3, INT_MAX, "the image");
+  c.require_same_dtype(0, 1);
+  const Type& x = c.input(0);
+  const Type& w = c.input(1);
+  const int spatial = x.rank() - 2;
+  check_window(c.attributes, spatial);
+  c.require_dims(size_t{2} * spatial);
+  check_pads(c, c.dims);
+  const int64_t groups = c.attributes.integer("groups");
+  const int64_t outputs = c.attributes.integer("channels");
+  if (groups < 1 || outputs < 0 || outputs % groups != 0) {
+    fail(ErrorKind::kModel, "{} output channels do not divide into {} groups", outputs, groups);
+  }
+  Dim group_inputs = w.dim(-2);
+  if (c.attributes.text("weights") == "panels") {
+    group_inputs = floor_div(group_inputs, product(to_dims(c.attributes.ints("kernel"))));
+  }
+  c.require_equal(x.dim(-1), group_inputs * groups,
+                  "the input has {} channels, but the weight expects {}");
+  const Dims expected = expected_weight_shape(c, group_inputs);
+  c.require_rank(1, std::ssize(expected), std::ssize(expected), "the weight");
+  for (int axis = 0; axis < w.rank(); ++axis) {
+    c.require_equal(w.dim(axis), expected[axis], "the weight has a size of {} instead of {}");
+  }
+
+  Type result = x;
+  result.shape.back() = outputs;
+  for (int axis = 0; axis < spatial; ++axis) {
+    const int64_t extent =
+        (c.attributes.ints("kernel")[axis] - 1) * c.attributes.ints("dilations")[axis] + 1;
+    const Dim padded = x.dim(axis + 1) + c.dims[axis] + c.dims[axis + spatial];
+    c.require_at_most(extent, padded, "the window spans {}, but the padded input only {}");
+    result.shape[axis + 1] = floor_div(padded - extent, c.attributes.ints("strides")[axis]) + 1;
+  }
+  check_epilogue(c, 2, result);
+  return {result};
+}
+
+Types infer_pool(ShapeContext& c) {
+  c.require_inputs(1, 1);
+  c.require_rank(0, 3, INT_MAX, "the image");
+  Type result = c.input(0);
+  const size_t spatial = result.shape.size() - 2;
+  check_window(c.attributes, static_cast<int>(spatial));
+  c.require_dims(3 * spatial);
+  check_pads(c, c.dims.first(2 * spatial));
+  const std::string& kind = c.attributes.text("kind");
+  if (kind != "max" && kind != "mean" && kind != "sum") {
+    fail(ErrorKind::kModel, "unknown pooling '{}'", kind);
+  }
+  if (kind != "max") c.require_float(0);
+  for (size_t axis = 0; axis < spatial; ++axis) {
+    result.shape[axis + 1] = c.dims[2 * spatial + axis];
+    c.require_at_most(0, result.shape[axis + 1], "the window is larger than the padded input");
+  }
+  return {result};
+}
+
+Types infer_overlap_add(ShapeContext& c) {
+  c.require_inputs(1, 1);
+  c.require_rank(0, 4, INT_MAX, "the columns");
+  c.require_float(0);
+  const Type& columns = c.input(0);
+  const size_t spatial = columns.shape.size() - 3;
+  check_window(c.attributes, static_cast<int>(spatial));
+  c.require_dims(2 * spatial);
+  c.require_equal(columns.dim(-2), product(to_dims(c.attributes.ints("kernel"))),
+                  "the columns have {} taps, but the window has {}");
+  Dims shape{columns.dim(0)};
+  for (size_t axis = 0; axis < spatial; ++axis) {
+    const Dim& pad = c.dims[axis];
+    c.require_at_most(max(pad, -pad), kLargestExtent, "padding {} is too large");
+    shape.push_back(c.dims[spatial + axis]);
+    c.require_at_most(0, shape.back(), "the output size {1} is negative");
+  }
+  shape.push_back(columns.dim(-1));
+  return {Type::tensor(columns.dtype, shape)};
+}
+
+}  // namespace
+
+void check_window(const Attributes& attributes, int spatial_rank) {
+  for (const std::string_view name : {"kernel", "strides", "dilations"}) {
+    const Ints& values = attributes.ints(name);
+    const auto in_range = [](int64_t value) { return value >= 1 && value <= kLargestExtent; };
+    if (std::ssize(values) != spatial_rank || !std::ranges::all_of(values, in_range)) {
+      fail(ErrorKind::kModel, "{} must be {} positive integers, not [{}]", name, spatial_rank,
+           join(values));
+    }
+  }
+}
+
+std::span<const double> winograd_weight_transform(int64_t tile) {
+  // clang-format off
+  static constexpr double kTile2[] = {
+      1,    0,    0,
+      0.5,  0.5,  0.5,
+      0.5, -0.5,  0.5,
+      0,    0,    1};
+  static constexpr double kTile4[] = {
+       1.0 / 4,   0,         0,
+      -1.0 / 6,  -1.0 / 6,  -1.0 / 6,
+      -1.0 / 6,   1.0 / 6,  -1.0 / 6,
+       1.0 / 24,  1.0 / 12,  1.0 / 6,
+       1.0 / 24, -1.0 / 12,  1.0 / 6,
+       0,         0,         1};
+  // clang-format on
+  if (tile == 2) return kTile2;
+  if (tile == 4) return kTile4;
+  fail(ErrorKind::kModel, "there is no Winograd transform for tiles of {}", tile);
+}
+
+const Primitive kConv{"conv", infer_conv, kComputesWide};
+const Primitive kPool{"pool", infer_pool, kComputesWide};
+const Primitive kOverlapAdd{"overlap_add", infer_overlap_add, kComputesWide};
+
+}  // namespace oarlock::prim

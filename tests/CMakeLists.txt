@@ -1,0 +1,22 @@
+# One test program for each folder, which mirrors one in src/. Tests are built without optimisation:
+# the code under test has it, and they compile three times as fast.
+function(oarlock_tests name folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${name}_tests ${sources})
+  target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_options(${name}_tests PRIVATE -O0)
+  target_link_libraries(${name}_tests PRIVATE ${ARGN} GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name}_tests --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1200)
+endfunction()
+
+oarlock_tests(base base oarlock_base)
+oarlock_tests(core core oarlock_core)
+oarlock_tests(program program oarlock_program)
+oarlock_tests(compiler compiler oarlock_api)
+oarlock_tests(runtime runtime oarlock_runtime)
+oarlock_tests(backends backends oarlock_cpu)
+oarlock_tests(api api oarlock_api)
