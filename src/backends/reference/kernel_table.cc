@@ -1,0 +1,93 @@
+// The table of reference kernels, and the wrapper that makes each of them a Kernel.
+#include <algorithm>
+
+#include "backends/reference/kernels.h"
+#include "backends/reference/reference.h"
+#include "base/math.h"
+#include "program/primitives/math.h"
+#include "program/primitives/movement.h"
+#include "program/primitives/window.h"
+
+namespace oarlock::reference {
+namespace {
+
+struct Entry {
+  const Primitive* primitive;
+  KernelFunction* function;
+};
+
+// clang-format off
+constexpr Entry kKernels[] = {
+    {&prim::kMap, run_map},
+    {&prim::kMatMul, run_matmul},
+    {&prim::kReduce, run_reduce},
+    {&prim::kSoftmax, run_softmax},
+    {&prim::kNorm, run_norm},
+    {&prim::kAttention, run_attention},
+
+    {&prim::kCopy, run_copy},
+    {&prim::kConcat, run_concat},
+    {&prim::kPad, run_pad},
+    {&prim::kGather, run_gather},
+    {&prim::kIota, run_iota},
+    {&prim::kFromDims, run_from_dims},
+
+    {&prim::kConv, run_conv},
+    {&prim::kPool, run_pool},
+    {&prim::kOverlapAdd, run_overlap_add},
+};
+// clang-format on
+
+size_t scratch_for(const Layout& input) {
+  return input.is_dense() ? 0 : round_up(static_cast<int64_t>(input.bytes()), kBufferAlignment);
+}
+
+// Makes strided inputs dense in scratch memory, and then calls the function.
+class ReferenceKernel final : public Kernel {
+ public:
+  ReferenceKernel(const Operation& op, KernelFunction* function) : op_(op), function_(function) {}
+
+  std::string_view backend() const override { return "reference"; }
+  std::string_view name() const override { return op_.primitive->name; }
+
+  KernelPlan prepare(const KernelShapes& shapes) override {
+    KernelPlan plan;
+    layouts_.assign(shapes.inputs.begin(), shapes.inputs.end());
+    for (Layout& layout : layouts_) {
+      plan.scratch_bytes += scratch_for(layout);
+      layout.make_dense();
+    }
+    for (const Layout& output : shapes.outputs) plan.flops += static_cast<double>(output.count());
+    return plan;
+  }
+
+  void run(const KernelArgs& args) override {
+    inputs_.assign(args.inputs.begin(), args.inputs.end());
+    BufferSlice unused = args.scratch;
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const Layout& layout = args.shapes.inputs[i];
+      if (layout.is_dense()) continue;
+      copy_to_dense(layout, args.in(i), unused.host());
+      inputs_[i] = unused;
+      unused.offset += scratch_for(layout);
+    }
+    const KernelShapes shapes{layouts_, args.shapes.outputs, args.shapes.dims};
+    function_(op_, {shapes, inputs_, args.outputs, {}, args.parallel, args.strings});
+  }
+
+ private:
+  const Operation& op_;
+  KernelFunction* function_;
+  std::vector<Layout> layouts_;
+  std::vector<BufferSlice> inputs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> create_kernel(const KernelRequest& request) {
+  const Entry* entry = std::ranges::find(kKernels, request.op.primitive, &Entry::primitive);
+  if (entry == std::end(kKernels)) return nullptr;
+  return std::make_unique<ReferenceKernel>(request.op, entry->function);
+}
+
+}  // namespace oarlock::reference

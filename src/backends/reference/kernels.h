@@ -1,0 +1,24 @@
+// The reference implementation of each primitive. Every input is dense.
+#pragma once
+
+#include "runtime/device/kernel.h"
+
+namespace oarlock::reference {
+
+using KernelFunction = void(const Operation& op, const KernelArgs& args);
+
+KernelFunction run_map;
+
+KernelFunction run_matmul, run_reduce, run_softmax, run_norm, run_attention;
+
+KernelFunction run_copy, run_concat, run_pad, run_gather, run_iota, run_from_dims;
+
+KernelFunction run_conv, run_pool, run_overlap_add;
+
+// Applies the operation's epilogue, if it has one, to output 0 in place.
+void apply_epilogue(const Operation& op, const KernelArgs& args, size_t first_extra);
+
+// The offset of element [row][column] of a packed matrix of `rows` rows.
+int64_t packed_offset(int64_t rows, int64_t row, int64_t column);
+
+}  // namespace oarlock::reference
