@@ -1,0 +1,1 @@
+"""Development tools, run from the root of the checkout as `python -m tools.NAME`."""

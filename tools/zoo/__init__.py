@@ -1,0 +1,1 @@
+"""Real models for tests and benchmarks, kept in a cache outside the checkout."""
