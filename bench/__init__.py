@@ -1,0 +1,1 @@
+"""Benchmarks against ONNX Runtime, run as `make bench`."""
