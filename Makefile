@@ -1,0 +1,89 @@
+# `make help` lists the targets. Environments, models and lint results live in CACHE, outside the
+# checkout; tools/paths.py has the same rule.
+CACHE := $(abspath $(or $(OARLOCK_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/oarlock))
+PYTHON := $(CACHE)/venv/bin/python
+JOBS ?= $(shell nproc)
+CTEST = ctest --output-on-failure --no-tests=error -j$(JOBS)
+
+export PYTHONPATH := $(CURDIR)/build/python
+
+# Each step uses every core by itself, and benchmarks must run alone.
+.NOTPARALLEL:
+.PHONY: build help setup configure demo zoo bench test test-cpp test-python test-all test-slow \
+	test-tsan test-asan lint lint-format lint-layers lint-python lint-tidy format clean
+
+build: configure ## Build the library, build/oarlock, build/python/oarlock and the tests
+	ninja -C build -j$(JOBS)
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile
+
+setup: ## Install the system packages and the Python environment, if any is missing
+	@tools/setup.sh "$(CACHE)/venv"
+
+configure: setup
+	cmake -S . -B build -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(PYTHON)"
+
+demo: build ## Rank sentences against a query with MiniLM
+	@"$(PYTHON)" examples/demo.py $(ARGS)
+
+zoo: setup ## Download or export the real models; ARGS="resnet50 piper" picks some
+	@"$(PYTHON)" -m tools.zoo $(ARGS)
+
+bench: build ## Compare with ONNX Runtime; ARGS="minilm --rounds 11" picks cases, ARGS=--list shows them
+	@"$(PYTHON)" -m bench $(ARGS)
+
+test: test-cpp test-python ## Run the tests that need neither PyTorch nor a network
+
+test-cpp: build
+	$(CTEST) --test-dir build
+
+test-python: build
+	"$(PYTHON)" -m pytest -m "not slow"
+
+test-all: test test-slow test-tsan test-asan ## Run every test
+
+test-slow: build zoo ## Test the real models, and installing with pip
+	"$(PYTHON)" -m pytest -m slow
+
+test-tsan: SANITIZE = thread
+test-tsan: ## Run the C++ tests under ThreadSanitizer
+test-asan: SANITIZE = address
+test-asan: ## Run the C++ tests under the address and undefined-behaviour sanitizers
+
+# The sanitizers of g++ 12 fail to start under the wide address randomisation of newer kernels.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+test-tsan test-asan: test-%: setup
+	cmake -S . -B build/$* -G Ninja --log-level=WARNING -DOARLOCK_SANITIZE=$(SANITIZE) \
+		-DOARLOCK_TESTS=ON -DOARLOCK_PYTHON=OFF
+	$(FIXED_ADDRESSES) ninja -C build/$* -j$(JOBS)
+	TSAN_OPTIONS=halt_on_error=1 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
+		$(FIXED_ADDRESSES) $(CTEST) --test-dir build/$*
+
+CXX_FILES = find $(wildcard src include python tests bench examples) -type f \
+	\( -name '*.cc' -o -name '*.c' -o -name '*.h' -o -name '*.hpp' \) -print0
+
+lint: lint-format lint-layers lint-python lint-tidy ## Run every linter
+
+lint-format: setup
+	$(CXX_FILES) | xargs -0r clang-format --dry-run -Werror
+	"$(PYTHON)" -m ruff format --check
+
+lint-layers: setup
+	"$(PYTHON)" -m tools.layering
+
+lint-python: setup
+	"$(PYTHON)" -m ruff check
+	"$(PYTHON)" -m mypy
+
+lint-tidy: configure
+	"$(PYTHON)" -m tools.tidy --jobs $(JOBS) $(ARGS)
+
+format: setup ## Reformat the C++ and the Python
+	$(CXX_FILES) | xargs -0r clang-format -i
+	"$(PYTHON)" -m ruff check --select I --fix
+	"$(PYTHON)" -m ruff format
+
+clean: ## Remove the build folder
+	rm -rf build
