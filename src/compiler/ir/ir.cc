@@ -1,0 +1,88 @@
+#include "compiler/ir/ir.h"
+
+namespace oarlock::ir {
+
+Node* Value::produced_by(const Primitive& primitive) const {
+  return producer && producer->is(primitive) ? producer : nullptr;
+}
+
+Val Module::new_value(Type type) {
+  Value& value = values_.emplace_back();
+  value.id = static_cast<uint32_t>(values_.size() - 1);
+  value.type = std::move(type);
+  return &value;
+}
+
+Node* Module::new_node() { return &nodes_.emplace_back(); }
+
+Val Module::constant(Tensor tensor, std::string name) {
+  constexpr size_t kLargestShared = 1024;
+  Val* shared = nullptr;
+  if (name.empty() && tensor.dtype() != DType::kString && tensor.layout.bytes() <= kLargestShared) {
+    Hasher hasher;
+    hasher.add(tensor.dtype()).add(tensor.rank());
+    for (const int64_t size : tensor.shape()) hasher.add(size);
+    hasher.add(std::string_view(tensor.data<char>(), tensor.layout.bytes()));
+    shared = &literals_[hasher.finish()];
+    if (*shared) return *shared;
+  }
+  Val value = new_value(Type::tensor(tensor.dtype(), to_dims(tensor.shape())));
+  value->constant = &constants_.emplace_back(Constant{std::move(tensor), std::move(name)});
+  value->is_static = true;
+  if (shared) *shared = value;
+  return value;
+}
+
+const Tensor& Module::evaluate(Val value) {
+  OARLOCK_ASSERT(value->is_static);
+  Vals stack{value};
+  while (!stack.empty()) {
+    Val top = stack.back();
+    if (evaluated_.contains(top)) {
+      stack.pop_back();
+    } else if (top->constant) {
+      top->constant->baked = true;
+      const Tensor& tensor = top->constant->tensor;
+      evaluated_[top] = tensor.buffer->is_borrowed() ? tensor.clone() : tensor;
+    } else {
+      const Node& node = *top->producer;
+      std::vector<Tensor> inputs;
+      for (Val input : node.inputs) {
+        const auto found = evaluated_.find(input);
+        if (found == evaluated_.end()) {
+          stack.push_back(input);
+        } else {
+          inputs.push_back(found->second);
+        }
+      }
+      if (inputs.size() < node.inputs.size()) continue;
+      std::vector<Tensor> outputs = evaluator_(node.op, inputs, *to_constants(node.dims));
+      for (size_t i = 0; i < outputs.size(); ++i)
+        evaluated_[node.outputs[i]] = std::move(outputs[i]);
+    }
+  }
+  return evaluated_[value];
+}
+
+std::vector<Type> infer_types(const Node& node, std::vector<ShapeCheck>* checks) {
+  SmallVector<const Type*, 8> types;
+  for (Val input : node.inputs) {
+    if (!input->type.is_ranked_tensor()) {
+      fail(ErrorKind::kModel, "expected a tensor, but got {}", to_string(input->type));
+    }
+    types.push_back(&input->type);
+  }
+  ShapeContext context(types, node.op.attributes, node.dims);
+  std::vector<Type> outputs = node.op.primitive->infer(context);
+  if (checks) *checks = std::move(context.checks());
+  return outputs;
+}
+
+void for_each_node(const Block& block, FunctionRef<void(Node&)> visit) {
+  for (Node* node : block.nodes) {
+    visit(*node);
+    for (const Block& inner : node->blocks) for_each_node(inner, visit);
+  }
+}
+
+}  // namespace oarlock::ir

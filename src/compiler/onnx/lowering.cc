@@ -1,0 +1,119 @@
+#include "compiler/onnx/lowering.h"
+
+namespace oarlock::onnx {
+namespace {
+
+template <class Map>
+const auto& required(const Map& attributes, std::string_view name) {
+  const auto found = attributes.find(name);
+  if (found == attributes.end()) fail(ErrorKind::kModel, "attribute '{}' is missing", name);
+  return found->second;
+}
+
+}  // namespace
+
+Val NodeContext::any_input(int index) const {
+  if (!has_input(index)) fail(ErrorKind::kModel, "input {} is missing", index);
+  return inputs_[index];
+}
+
+Val NodeContext::input(int index) const {
+  Val value = any_input(index);
+  if (value->type.kind == TypeKind::kSequence) {
+    fail(ErrorKind::kModel, "input '{}' must be a tensor, but is a sequence", node.inputs[index]);
+  }
+  if (!value->type.is_ranked_tensor()) throw NotKnownYet{value, Knowledge::kRank};
+  return value;
+}
+
+Vals NodeContext::inputs(int first) const {
+  Vals values;
+  for (int index = first; index < input_count(); ++index) values.push_back(input(index));
+  return values;
+}
+
+Dims NodeContext::dims(int index) const {
+  fixed_shape(index);
+  return b.read_values(input(index));
+}
+
+Dim NodeContext::dim(int index) const { return b.read_values(b.reshape(input(index), {}))[0]; }
+
+int64_t NodeContext::fixed_size(int index, int64_t axis) const {
+  const Dim& size = input(index)->dim(axis);
+  if (!size.is_constant()) throw NotKnownYet{input(index), Knowledge::kShape};
+  return size.constant();
+}
+
+Ints NodeContext::fixed_shape(int index) const {
+  if (auto shape = to_constants(input(index)->shape())) return *shape;
+  throw NotKnownYet{input(index), Knowledge::kShape};
+}
+
+const Tensor& NodeContext::constant(int index) const {
+  if (any_input(index)->type.kind == TypeKind::kSequence) input(index);
+  if (!is_constant(index)) throw NotKnownYet{any_input(index), Knowledge::kContents};
+  return b.module().evaluate(input(index));
+}
+
+double NodeContext::constant_number(int index) const {
+  const Doubles values = constant(index).to_doubles();
+  if (values.size() != 1) {
+    fail(ErrorKind::kModel, "input '{}' must have one element, not {}", node.inputs[index],
+         values.size());
+  }
+  return values[0];
+}
+
+bool NodeContext::has(std::string_view name) const {
+  return node.attributes.has(name) || node.tensors.contains(name) || node.graphs.contains(name) ||
+         node.types.contains(name);
+}
+
+int64_t NodeContext::integer(std::string_view name, std::optional<int64_t> fallback) const {
+  return fallback && !has(name) ? *fallback : node.attributes.integer(name);
+}
+
+double NodeContext::number(std::string_view name, std::optional<double> fallback) const {
+  return fallback && !has(name) ? *fallback : node.attributes.number(name);
+}
+
+DType NodeContext::dtype(std::string_view name, std::optional<DType> fallback) const {
+  if (fallback && integer(name, 0) == 0) return *fallback;
+  if (const auto type = dtype_from_onnx(integer(name))) return *type;
+  fail(ErrorKind::kModel, "element type {} in attribute '{}' is not supported", integer(name),
+       name);
+}
+
+std::string NodeContext::text(std::string_view name,
+                              std::optional<std::string_view> fallback) const {
+  return fallback && !has(name) ? std::string(*fallback) : node.attributes.text(name);
+}
+
+Ints NodeContext::ints(std::string_view name) const {
+  return has(name) ? node.attributes.ints(name) : Ints{};
+}
+
+Doubles NodeContext::numbers(std::string_view name) const {
+  return has(name) ? node.attributes.doubles(name) : Doubles{};
+}
+
+Strings NodeContext::strings(std::string_view name) const {
+  return has(name) ? node.attributes.strings(name) : Strings{};
+}
+
+const Tensor& NodeContext::tensor(std::string_view name) const {
+  return required(node.tensors, name);
+}
+
+const SourceGraph& NodeContext::graph(std::string_view name) const {
+  return *required(node.graphs, name);
+}
+
+std::optional<Ints> NodeContext::ints_or_input(std::string_view name, int index) const {
+  if (has_input(index)) return constant_ints(index);
+  if (has(name)) return ints(name);
+  return {};
+}
+
+}  // namespace oarlock::onnx

@@ -1,0 +1,28 @@
+// How a run can be stopped.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+namespace oarlock {
+
+// Thread-safe. Any number of runs may share one.
+class Cancellation {
+ public:
+  void request() { requested_.store(true, std::memory_order_relaxed); }
+  bool is_requested() const { return requested_.load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<bool> requested_{false};
+};
+
+struct RunOptions {
+  std::optional<double> timeout_seconds;
+  std::shared_ptr<const Cancellation> cancellation;
+  // Called every 20 ms or so of a synchronous run, on the calling thread only. True cancels the
+  // run.
+  bool (*is_interrupted)() = nullptr;
+};
+
+}  // namespace oarlock
