@@ -58,6 +58,8 @@ oarlock_library(compiler src/compiler PUBLIC oarlock_program PRIVATE protozero::
 oarlock_library(runtime src/runtime PUBLIC oarlock_program)
 oarlock_library(reference src/backends/reference PUBLIC oarlock_runtime)
 oarlock_library(cpu src/backends/cpu PUBLIC oarlock_reference PRIVATE hwy::hwy)
+# Kernels say where they fuse a multiplication and an addition, so results do not vary with inlining.
+target_compile_options(oarlock_cpu PRIVATE -ffp-contract=off)
 oarlock_library(api src/api PUBLIC oarlock_compiler oarlock_cpu PRIVATE nlohmann_json::nlohmann_json)
 
 foreach(folder src/cli python)

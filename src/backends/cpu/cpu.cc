@@ -1,0 +1,76 @@
+#include "backends/cpu/cpu.h"
+
+#include <cstdlib>
+#include <string>
+
+#include "backends/cpu/kernels.h"
+#include "program/primitives/math.h"
+#include "program/primitives/movement.h"
+#include "program/primitives/window.h"
+
+namespace oarlock::cpu {
+namespace {
+
+struct KernelRow {
+  const Primitive* primitive;
+  std::unique_ptr<Kernel> (*create)(const KernelRequest&, Isa);
+};
+
+constexpr KernelRow kKernels[] = {
+    {&prim::kMap, create_map},
+};
+
+std::vector<Isa> detect_isas() {
+  std::vector<Isa> isas;
+#if defined(__x86_64__)
+  // These also ask whether the operating system saves the registers. Every processor with AVX2
+  // has F16C, which older compilers cannot ask about.
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("bmi2")) {
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {
+      isas.push_back(Isa::kAvx512);
+    }
+    isas.push_back(Isa::kAvx2);
+  }
+#elif defined(__aarch64__)
+  isas.push_back(Isa::kNeon);
+#endif
+  isas.push_back(Isa::kBaseline);
+  return isas;
+}
+
+}  // namespace
+
+std::string_view name_of(Isa isa) {
+  constexpr std::string_view kNames[] = {"baseline", "neon", "avx2", "avx512"};
+  return kNames[static_cast<size_t>(isa)];
+}
+
+const std::vector<Isa>& available_isas() {
+  static const std::vector<Isa> isas = detect_isas();
+  return isas;
+}
+
+Isa default_isa() {
+  const char* const wanted = std::getenv("OARLOCK_CPU_ISA");
+  if (!wanted || !*wanted) return available_isas().front();
+  std::string names;
+  for (const Isa isa : available_isas()) {
+    if (name_of(isa) == wanted) return isa;
+    names.append(names.empty() ? "" : ", ").append(name_of(isa));
+  }
+  fail(ErrorKind::kDevice,
+       "OARLOCK_CPU_ISA is '{}', but this machine runs only {}: name one of them, or unset it",
+       wanted, names);
+}
+
+std::unique_ptr<Kernel> create_kernel(const KernelRequest& request, Isa isa) {
+  for (const KernelRow& row : kKernels) {
+    if (request.op.is(*row.primitive)) return row.create(request, isa);
+  }
+  return nullptr;
+}
+
+}  // namespace oarlock::cpu
