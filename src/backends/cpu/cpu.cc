@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/kernels.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
@@ -18,6 +19,9 @@ struct KernelRow {
 
 constexpr KernelRow kKernels[] = {
     {&prim::kMap, create_map},
+    {&prim::kMatMul, create_matmul},
+    {&prim::kConv, create_conv},
+    {&prim::kAttention, create_attention},
 };
 
 std::vector<Isa> detect_isas() {

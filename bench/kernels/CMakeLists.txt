@@ -1,0 +1,6 @@
+find_package(benchmark CONFIG QUIET)
+if(benchmark_FOUND)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  add_executable(kernel_bench ${sources})
+  target_link_libraries(kernel_bench PRIVATE oarlock_cpu benchmark::benchmark_main)
+endif()

@@ -1,0 +1,12 @@
+// The float32 kernels that are built on matrix products. Each factory gives null for other types.
+#pragma once
+
+#include "backends/cpu/cpu.h"
+
+namespace oarlock::cpu {
+
+std::unique_ptr<Kernel> create_matmul(const KernelRequest& request, Isa isa);
+std::unique_ptr<Kernel> create_conv(const KernelRequest& request, Isa isa);
+std::unique_ptr<Kernel> create_attention(const KernelRequest& request, Isa isa);
+
+}  // namespace oarlock::cpu

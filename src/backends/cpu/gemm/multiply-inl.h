@@ -1,0 +1,128 @@
+// The register tile of every product. Compiled once for each Highway target.
+#if defined(OARLOCK_GEMM_MULTIPLY_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef OARLOCK_GEMM_MULTIPLY_INL_H
+#undef OARLOCK_GEMM_MULTIPLY_INL_H
+#else
+#define OARLOCK_GEMM_MULTIPLY_INL_H
+#endif
+
+#include <algorithm>
+
+#include "backends/cpu/gemm/micro_kernels.h"
+#include "backends/cpu/gemm/store-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oarlock::cpu::gemm::HWY_NAMESPACE {
+
+constexpr int kPanelVectors = kPanel / kLanes;
+// Three quarters of the registers hold sums.
+constexpr int kSums = kLanes == 16 || HWY_ARCH_ARM_A64 ? 24 : 12;
+constexpr int kTileRows = std::clamp(kSums / kPanelVectors, 1, 6);
+
+// Fewer rows leave room for more panels, each of which is a stream from memory of its own.
+constexpr int panels_for(int rows) { return std::clamp(kSums / (rows * kPanelVectors), 1, 4); }
+
+HWY_NOINLINE inline void store_block(const Matrix& sums, const Target& c, int64_t rows,
+                                     int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* source = sums.data + row * sums.row_stride;
+    int64_t column = 0;
+    for (; column + kLanes <= columns; column += kLanes) {
+      Floats sum[1][1] = {{LoadFloats(source + column)}};
+      store_tile(sum, c, row, column);
+    }
+    if (column < columns) {
+      Floats sum[1][1] = {{LoadFirst(source + column, columns - column)}};
+      store_tile<true>(sum, c, row, column, columns - column);
+    }
+  }
+}
+
+// Adds the outer product of column k of a and the row at b.
+template <int kRows, int kVectors>
+HWY_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const float* (&a)[kRows],
+                                  int64_t k, const float* b, int64_t panel_stride) {
+  Floats right[kVectors];
+  OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
+    right[v] = LoadFloats(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
+  }
+  OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
+    const Floats left = Splat(a[r][k]);
+    OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+    }
+  }
+}
+
+// The columns [column, end), kPanels panels at a time. Only the last panel may be partial.
+template <int kRows, int kPanels>
+HWY_NOINLINE void multiply_strips(const Rows& a, const Panels& b, const Target& c, int64_t column,
+                                  int64_t end, const Prefetch& prefetch) {
+  constexpr int kVectors = kPanels * kPanelVectors;
+  constexpr int kColumns = kPanels * kPanel;
+  const int64_t panel_stride = b.panel_stride;
+  const int64_t row_stride = b.row_stride;
+  const int64_t depth = a.depth;
+  for (; column < end; column += kColumns) {
+    Floats sums[kRows][kVectors];
+    clear_tile(sums);
+    const float* right = b.from(0, column).data;
+    uintptr_t fetch = reinterpret_cast<uintptr_t>(right) + prefetch.ahead;
+    for (int64_t segment = 0; segment < a.segments; ++segment) {
+      const float* left[kRows];
+      OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
+        left[r] = a.table ? a.table[segment * a.table_stride + r] + a.offset
+                          : a.matrix.data + r * a.matrix.row_stride;
+      }
+      int64_t k = 0;
+      for (; k + 4 <= depth; k += 4) {
+        for (int64_t i = prefetch.count; i > 0; --i, fetch += prefetch.step) {
+          OARLOCK_UNROLLED for (int p = 0; p < kPanels; ++p) {
+            __builtin_prefetch(
+                reinterpret_cast<const void*>(fetch + p * panel_stride * sizeof(float)), 0, 2);
+          }
+        }
+        OARLOCK_UNROLLED for (int i = 0; i < 4; ++i, right += row_stride) {
+          add_outer_product(sums, left, k + i, right, panel_stride);
+        }
+      }
+      for (; k < depth; ++k, right += row_stride) {
+        add_outer_product(sums, left, k, right, panel_stride);
+      }
+    }
+    if (column + kColumns <= end) {
+      store_tile(sums, c, 0, column);
+    } else {
+      HWY_ALIGN float spilled[kRows * kColumns];
+      store_tile(sums, Target{spilled, kColumns}, 0, 0);
+      store_block({spilled, kColumns}, c.from(0, column), kRows, end - column);
+    }
+  }
+}
+
+// Covers the columns from `column` on with strips of kPanels, and the rest with a narrower one.
+template <int kRows, int kPanels = panels_for(kRows)>
+HWY_INLINE void multiply_rows(const Rows& a, const Panels& b, const Target& c, int64_t column,
+                              int64_t columns, const Prefetch& prefetch) {
+  constexpr int64_t kColumns = kPanels * kPanel;
+  const int64_t strips = (columns - column + kPanel - 1) / kColumns;
+  const int64_t end = std::min(column + strips * kColumns, columns);
+  if (end > column) multiply_strips<kRows, kPanels>(a, b, c, column, end, prefetch);
+  if constexpr (kPanels > 1) {
+    if (end < columns) multiply_rows<kRows, kPanels - 1>(a, b, c, end, columns, prefetch);
+  }
+}
+
+template <int kRows = kTileRows>
+void multiply(const Rows& a, const Panels& b, const Target& c, int64_t rows, int64_t columns,
+              const Prefetch& prefetch) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return multiply<kRows - 1>(a, b, c, rows, columns, prefetch);
+  }
+  multiply_rows<kRows>(a, b, c, 0, columns, prefetch);
+}
+
+}  // namespace oarlock::cpu::gemm::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,97 @@
+// Non-owning views of the matrices that the vector routines work on. Strides count elements.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+namespace oarlock::cpu::gemm {
+
+// The columns in a panel of a packed matrix: one cache line for each row.
+constexpr int64_t kPanel = 16;
+
+struct Matrix {
+  const float* data = nullptr;
+  int64_t row_stride = 0;
+  int64_t column_stride = 1;
+
+  Matrix from(int64_t row, int64_t column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+};
+
+// A matrix whose columns are adjacent within each panel.
+struct Panels {
+  const float* data = nullptr;
+  int64_t panel_stride = 0;
+  int64_t row_stride = kPanel;
+
+  // `column` is a multiple of kPanel.
+  Panels from(int64_t row, int64_t column) const {
+    return {data + row * row_stride + column / kPanel * panel_stride, panel_stride, row_stride};
+  }
+};
+
+// The left side of a product. Each row consists of `segments` runs of `depth` elements. With a
+// table, run s of row r starts at table[s * table_stride + r] + offset: that is how a convolution
+// reads its windows in place. Without one, there is a single run, which is a row of `matrix`.
+struct Rows {
+  Matrix matrix;
+  int64_t depth = 0;
+  int64_t segments = 1;
+  const float* const* table = nullptr;
+  int64_t table_stride = 0;
+  int64_t offset = 0;
+
+  Rows from(int64_t row) const {
+    Rows rest = *this;
+    if (table) {
+      rest.table += row;
+    } else {
+      rest.matrix.data += row * matrix.row_stride;
+    }
+    return rest;
+  }
+
+  // With each run beginning `count` elements later.
+  Rows without_first(int64_t count) const {
+    Rows rest = *this;
+    if (table) {
+      rest.offset += count;
+    } else {
+      rest.matrix = matrix.from(0, count);
+    }
+    return rest;
+  }
+};
+
+// The part of an epilogue that is applied in registers:
+// min(max((x + addends[0]) * scale + addends[1], lower), upper), which keeps NaN.
+struct Finish {
+  Matrix addends[2];  // Absent if null. Their columns are adjacent.
+  float scale = 1;
+  float lower = -std::numeric_limits<float>::infinity();
+  float upper = std::numeric_limits<float>::infinity();
+  bool scales = false;
+  bool clamps = false;
+};
+
+// Where a block of results goes.
+struct Target {
+  float* data = nullptr;
+  int64_t row_stride = 0;
+  bool accumulate = false;         // Whether what is there is added in, before `finish`.
+  const Finish* finish = nullptr;  // Optional.
+  int64_t row = 0;                 // Of data[0] in the whole output, to find its addends.
+  int64_t column = 0;
+
+  Target from(int64_t down, int64_t across) const {
+    return {data + down * row_stride + across,
+            row_stride,
+            accumulate,
+            finish,
+            row + down,
+            column + across};
+  }
+};
+
+}  // namespace oarlock::cpu::gemm

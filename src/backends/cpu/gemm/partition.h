@@ -1,0 +1,60 @@
+// Cuts a batch of products into blocks, each of which is one tile of work for a thread.
+#pragma once
+
+#include <algorithm>
+
+#include "backends/cpu/gemm/micro_kernels.h"
+#include "runtime/sched/parallel.h"
+
+namespace oarlock::cpu::gemm {
+
+struct ProductSize {
+  int64_t batch = 1;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+
+  double flops() const { return 2.0 * batch * rows * columns * depth; }
+};
+
+struct Block {
+  int64_t batch;
+  int64_t row;
+  int64_t rows;
+  int64_t column;  // A multiple of kPanel.
+  int64_t columns;
+};
+
+// Blocks are numbered by batch, then by row, then by column.
+class Partition {
+ public:
+  Partition() = default;
+  // No block has more than `most_rows` rows.
+  Partition(const ProductSize& size, const MicroKernels& kernels, int threads,
+            int64_t most_rows = kMostRows);
+
+  int64_t blocks() const { return size_.batch * row_blocks_ * column_blocks_; }
+  int64_t block_rows() const { return block_rows_; }
+  int workers() const { return workers_; }
+  Block block(int64_t index) const;
+
+  // As many rows of the left side, in runs of the blocked depth, fit in the L2 cache.
+  static constexpr int64_t kMostRows = 240;
+
+ private:
+  ProductSize size_;
+  int64_t block_rows_ = 0;
+  int64_t row_blocks_ = 0;
+  int64_t strip_ = 0;  // Columns are dealt in multiples of this.
+  int64_t strips_ = 0;
+  int64_t column_blocks_ = 0;
+  int workers_ = 1;
+};
+
+// `threads` if so many vector operations are worth sharing among them, and otherwise 1.
+int workers_for(double operations, int threads);
+
+// As parallel.for_each(), but if there is one worker it is the caller, as number 0.
+void for_each_tile(Parallel& parallel, int workers, int64_t tiles, Parallel::Body body);
+
+}  // namespace oarlock::cpu::gemm
