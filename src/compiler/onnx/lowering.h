@@ -11,15 +11,13 @@
 #include <string_view>
 
 #include "compiler/ir/builder.h"
+#include "program/knowledge.h"
 
 namespace oarlock::onnx {
 
 using ir::Builder;
 using ir::Val;
 using ir::Vals;
-
-// How much must be known of a value. Each level includes those before it.
-enum class Knowledge : uint8_t { kRank, kShape, kContents };
 
 // Thrown, and caught by the importer, when a lowering asks for more than is known.
 struct NotKnownYet {
