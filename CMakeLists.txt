@@ -56,7 +56,7 @@ oarlock_library(core src/core PUBLIC oarlock_base)
 oarlock_library(program src/program PUBLIC oarlock_core)
 oarlock_library(compiler src/compiler PUBLIC oarlock_program PRIVATE protozero::headers)
 oarlock_library(runtime src/runtime PUBLIC oarlock_program)
-oarlock_library(reference src/backends/reference PUBLIC oarlock_runtime)
+oarlock_library(reference src/backends/reference PUBLIC oarlock_runtime PRIVATE re2::re2)
 oarlock_library(cpu src/backends/cpu PUBLIC oarlock_reference PRIVATE hwy::hwy)
 # Kernels say where they fuse a multiplication and an addition, so results do not vary with inlining.
 target_compile_options(oarlock_cpu PRIVATE -ffp-contract=off)

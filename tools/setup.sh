@@ -8,7 +8,7 @@ requirements=$(dirname "$0")/requirements.txt
 packages=(
   g++ cmake ninja-build ccache clang-format clang-tidy
   libhwy-dev libprotozero-dev libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev
-  libgtest-dev libgmock-dev libbenchmark-dev libtbb-dev zlib1g-dev
+  libre2-dev libgtest-dev libgmock-dev libbenchmark-dev libtbb-dev zlib1g-dev
   python3-dev python3-venv
 )
 

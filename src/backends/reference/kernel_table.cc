@@ -2,10 +2,16 @@
 #include <algorithm>
 
 #include "backends/reference/kernels.h"
+#include "backends/reference/random_kernel.h"
 #include "backends/reference/reference.h"
 #include "base/math.h"
+#include "program/primitives/indexing.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
+#include "program/primitives/ordering.h"
+#include "program/primitives/quantized.h"
+#include "program/primitives/random.h"
+#include "program/primitives/strings.h"
 #include "program/primitives/window.h"
 
 namespace oarlock::reference {
@@ -31,6 +37,33 @@ constexpr Entry kKernels[] = {
     {&prim::kGather, run_gather},
     {&prim::kIota, run_iota},
     {&prim::kFromDims, run_from_dims},
+
+    {&prim::kGatherElements, run_gather_elements},
+    {&prim::kScatterElements, run_scatter_elements},
+    {&prim::kFlatIndex, run_flat_index},
+    {&prim::kCheckRange, run_check_range},
+    {&prim::kCountTrue, run_count_true},
+    {&prim::kFindTrue, run_find_true},
+
+    {&prim::kArgReduce, run_arg_reduce},
+    {&prim::kTopK, run_top_k},
+    {&prim::kCumulative, run_cumulative},
+    {&prim::kUnique, run_unique},
+    {&prim::kLookup, run_lookup},
+    {&prim::kSuppressBoxes, run_suppress_boxes},
+    {&prim::kDeterminant, run_determinant},
+
+    {&prim::kFormatNumber, run_format_number},
+    {&prim::kParseNumber, run_parse_number},
+    {&prim::kJoinStrings, run_join_strings},
+    {&prim::kChangeCase, run_change_case},
+    {&prim::kSplitStrings, run_split_strings},
+    {&prim::kMatchRegex, run_match_regex},
+
+    {&prim::kByteMatMul, run_byte_matmul},
+    {&prim::kPackDigits, run_pack_digits},
+    {&prim::kUnpackDigits, run_unpack_digits},
+    {&prim::kDecodeBlocks, run_decode_blocks},
 
     {&prim::kConv, run_conv},
     {&prim::kPool, run_pool},
@@ -85,6 +118,7 @@ class ReferenceKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> create_kernel(const KernelRequest& request) {
+  if (request.op.is(prim::kRandom)) return create_random_kernel(request.op, "reference");
   const Entry* entry = std::ranges::find(kKernels, request.op.primitive, &Entry::primitive);
   if (entry == std::end(kKernels)) return nullptr;
   return std::make_unique<ReferenceKernel>(request.op, entry->function);

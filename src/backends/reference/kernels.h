@@ -13,6 +13,17 @@ KernelFunction run_matmul, run_reduce, run_softmax, run_norm, run_attention;
 
 KernelFunction run_copy, run_concat, run_pad, run_gather, run_iota, run_from_dims;
 
+KernelFunction run_gather_elements, run_scatter_elements, run_flat_index, run_check_range,
+    run_count_true, run_find_true;
+
+KernelFunction run_arg_reduce, run_top_k, run_cumulative, run_unique, run_lookup,
+    run_suppress_boxes, run_determinant;
+
+KernelFunction run_format_number, run_parse_number, run_join_strings, run_change_case,
+    run_split_strings, run_match_regex;
+
+KernelFunction run_byte_matmul, run_pack_digits, run_unpack_digits, run_decode_blocks;
+
 KernelFunction run_conv, run_pool, run_overlap_add;
 
 // Applies the operation's epilogue, if it has one, to output 0 in place.

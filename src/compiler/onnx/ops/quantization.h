@@ -1,0 +1,15 @@
+// What the lowerings of quantised operators share.
+#pragma once
+
+#include "compiler/onnx/lowering.h"
+
+namespace oarlock::onnx {
+
+// Adds the zero point, which may be null, to floats that are already scaled, and converts them.
+// For an integer type they are rounded first, and always saturate.
+Val to_quantized(Builder& b, Val scaled, Val zero_point, DType dtype, bool saturate = true);
+
+// x - zero_point, in float32. The zero point may be null.
+Val centered(Builder& b, Val x, Val zero_point);
+
+}  // namespace oarlock::onnx
