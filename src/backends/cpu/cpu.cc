@@ -19,6 +19,17 @@ struct KernelRow {
 
 constexpr KernelRow kKernels[] = {
     {&prim::kMap, create_map},
+    {&prim::kCopy, create_copy},
+    {&prim::kConcat, create_concat},
+    {&prim::kPad, create_pad},
+    {&prim::kGather, create_gather},
+    {&prim::kIota, create_iota},
+    {&prim::kFromDims, create_from_dims},
+    {&prim::kReduce, create_reduce},
+    {&prim::kSoftmax, create_softmax},
+    {&prim::kNorm, create_norm},
+    {&prim::kPool, create_pool},
+    {&prim::kOverlapAdd, create_overlap_add},
     {&prim::kMatMul, create_matmul},
     {&prim::kConv, create_conv},
     {&prim::kAttention, create_attention},

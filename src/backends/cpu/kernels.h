@@ -65,10 +65,30 @@ class WorkSplit {
   int workers_ = 1;
 };
 
+// For items that form lines of `length` each: calls `visit(line, first, last)` for the part
+// [first, last) of every line that the items [begin, end) touch.
+template <class Visit>
+void for_each_line(int64_t begin, int64_t end, int64_t length, const Visit& visit) {
+  for (int64_t line = begin == 0 ? 0 : begin / length; line * length < end; ++line) {
+    visit(line, std::max<int64_t>(begin - line * length, 0), std::min(end - line * length, length));
+  }
+}
+
 // What moving one byte between the caches takes, in nanoseconds.
 constexpr double kByteCost = 0.025;
 
 // Each gives null for the types that it leaves to the reference kernel.
 std::unique_ptr<Kernel> create_map(const KernelRequest& request, Isa isa);
+std::unique_ptr<Kernel> create_copy(const KernelRequest& request, Isa isa);
+std::unique_ptr<Kernel> create_concat(const KernelRequest& request, Isa isa);
+std::unique_ptr<Kernel> create_pad(const KernelRequest& request, Isa isa);
+std::unique_ptr<Kernel> create_gather(const KernelRequest& request, Isa isa);
+std::unique_ptr<Kernel> create_iota(const KernelRequest& request, Isa isa);
+std::unique_ptr<Kernel> create_from_dims(const KernelRequest& request, Isa isa);
+std::unique_ptr<Kernel> create_reduce(const KernelRequest& request, Isa isa);
+std::unique_ptr<Kernel> create_softmax(const KernelRequest& request, Isa isa);
+std::unique_ptr<Kernel> create_norm(const KernelRequest& request, Isa isa);
+std::unique_ptr<Kernel> create_pool(const KernelRequest& request, Isa isa);
+std::unique_ptr<Kernel> create_overlap_add(const KernelRequest& request, Isa isa);
 
 }  // namespace oarlock::cpu

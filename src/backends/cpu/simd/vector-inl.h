@@ -85,6 +85,16 @@ HWY_INLINE Floats LoadFirstOr(Floats others, const float* from, int64_t count) {
   return hn::IfThenElse(FirstLanes(count), LoadFirst(from, count), others);
 }
 
+// For code that serves both whole vectors and a row's last, partial one.
+template <bool kPartial>
+HWY_INLINE Floats LoadPart(const float* from, int64_t count) {
+  return kPartial ? LoadFirst(from, count) : LoadFloats(from);
+}
+template <bool kPartial>
+HWY_INLINE void StorePart(Floats v, float* to, int64_t count) {
+  return kPartial ? StoreFirst(v, to, count) : StoreFloats(v, to);
+}
+
 // `x`, limited by a bound that is not NaN. NaN stays NaN.
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 HWY_INLINE Floats AtLeast(Floats x, Floats bound) { return hn::Max(bound, x); }
