@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import oarlock
 from huggingface_hub import (
     get_hf_file_metadata,
     hf_hub_download,
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 import demo_offline
+import oarlock
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 QUERY = "How do I row a boat in a straight line?"

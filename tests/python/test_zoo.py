@@ -3,9 +3,9 @@
 from collections import Counter
 
 import numpy as np
-import oarlock
 import pytest
 
+import oarlock
 from tools.accuracy import Oracle, check_outputs
 from tools.zoo import audio, feeds
 from tools.zoo.catalogue import EXPORTERS, MODELS, select

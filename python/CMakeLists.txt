@@ -1,0 +1,23 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind 3.1 CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS bindings/*.cc)
+nanobind_add_module(_core NB_DOMAIN oarlock NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(_core PRIVATE oarlock_api Python::NumPy)
+target_compile_definitions(_core PRIVATE OARLOCK_VERSION="${PROJECT_VERSION}")
+
+# Links to the sources make build/python/oarlock a package that is never out of date.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/oarlock)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS oarlock/*.py oarlock/*.pyi oarlock/py.typed)
+foreach(module ${modules})
+  cmake_path(GET module FILENAME name)
+  file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION oarlock)
+endif()

@@ -1,0 +1,103 @@
+#include "program.h"
+
+#include <algorithm>
+
+#include "api/model.h"
+#include "values.h"
+
+namespace oarlock::python {
+namespace {
+
+CompileOptions to_options(nb::handle device, bool optimize, const nb::dict& shapes,
+                          const nb::list& keep) {
+  CompileOptions options{.device = from_python_text(device), .optimize = optimize};
+  for (const auto [name, sizes] : shapes) {
+    Ints& shape = options.shapes[from_python_text(name)];
+    for (const nb::handle size : sizes) shape.push_back(nb::cast<int64_t>(size));
+  }
+  for (const nb::handle name : keep) options.keep.push_back(from_python_text(name));
+  return options;
+}
+
+PythonProgram compile_file(const std::string& path, const CompileOptions& options) {
+  const SourceModel model = onnx::read_model_file(path);
+  const bool is_whole =
+      std::ranges::all_of(model.files, [&](const auto& file) { return file->path() == path; });
+  auto file = is_whole ? std::make_shared<const MappedFile>(path) : nullptr;
+  return {compile(model, options), std::move(file)};
+}
+
+// `model` is a path as a str, or the contents of a file as bytes.
+PythonProgram compile_model(nb::handle model, nb::handle device, bool optimize,
+                            const nb::dict& shapes, const nb::list& keep) {
+  const CompileOptions options = to_options(device, optimize, shapes, keep);
+  PythonProgram result;
+  if (nb::isinstance<nb::bytes>(model)) {
+    const auto bytes = nb::borrow<nb::bytes>(model);
+    const Ref<Buffer> buffer = Buffer::borrow(bytes.c_str(), bytes.size(), share(bytes));
+    call_engine([&] { result.program = compile(onnx::read_model_bytes(buffer), options); });
+  } else {
+    const std::string path = from_python_text(nb::module_::import_("os").attr("fsencode")(model));
+    call_engine([&] { result = compile_file(path, options); });
+  }
+  return result;
+}
+
+nb::object file_contents(const PythonProgram& self) {
+  if (!self.file) return nb::none();
+  self.file->check_unchanged();
+  nb::bytes contents(self.file->bytes().data(), self.file->bytes().size());
+  self.file->evict(0, self.file->bytes().size());
+  return contents;
+}
+
+nb::object shape_of(const DeclaredType& type) {
+  if (!type.ranked) return nb::none();
+  nb::list shape;
+  for (const DeclaredDim& dim : type.shape) {
+    if (dim.size >= 0) {
+      shape.append(dim.size);
+    } else {
+      shape.append(to_python_text(dim.name.empty() ? "?" : dim.name));
+    }
+  }
+  return nb::tuple(shape);
+}
+
+nb::list describe(std::span<const Declaration> declarations) {
+  nb::list rows;
+  for (const auto& [name, type] : declarations) {
+    rows.append(nb::make_tuple(to_python_text(name), to_numpy_dtype(type.dtype), shape_of(type),
+                               to_python_text(to_string(type))));
+  }
+  return rows;
+}
+
+nb::list required_inputs(const PythonProgram& self) {
+  const Signature& signature = signature_of(*self.program);
+  return describe(std::span(signature.inputs).first(signature.required_inputs));
+}
+
+nb::dict metadata(const PythonProgram& self) {
+  nb::dict entries;
+  for (const auto& [key, value] : signature_of(*self.program).metadata) {
+    entries[to_python_text(key)] = to_python_text(value);
+  }
+  return entries;
+}
+
+}  // namespace
+
+void bind_program(nb::module_& module) {
+  using Self = const PythonProgram&;
+  nb::class_<PythonProgram>(module, "Program")
+      .def("inputs", required_inputs)
+      .def("outputs", [](Self self) { return describe(signature_of(*self.program).outputs); })
+      .def("metadata", metadata)
+      .def("text", [](Self self) { return to_python_text(text_of(*self.program)); })
+      .def("bytecode", [](Self self) { return to_python_text(bytecode_of(*self.program)); })
+      .def("file_contents", file_contents);
+  module.def("compile", compile_model);
+}
+
+}  // namespace oarlock::python

@@ -1,0 +1,10 @@
+// `_core.Session`, the base of `oarlock.Session`.
+#pragma once
+
+#include "interpreter.h"
+
+namespace oarlock::python {
+
+void bind_session(nb::module_& module);
+
+}  // namespace oarlock::python

@@ -1,0 +1,34 @@
+"""The rare paths of `Session.run`, which the extension calls by name."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from oarlock._errors import InputError
+
+_MOST_NAMES_LISTED = 12
+
+
+def to_dict(feeds: object) -> dict[object, object]:
+    if isinstance(feeds, Mapping):
+        return dict(feeds)
+    raise InputError(
+        f"feeds must be a dict from input names to arrays, not {type(feeds).__name__}: "
+        "call run(feeds) or run(feeds, outputs)"
+    )
+
+
+def to_names(names: object, argument: str = "outputs") -> list[object]:
+    if isinstance(names, Iterable) and not isinstance(names, str | bytes):
+        return list(names)
+    raise InputError(f"{argument} must be a list of names, not {names!r}")
+
+
+def explain_unknown(role: str, name: object, known: Collection[str]) -> str:
+    from difflib import get_close_matches
+
+    by_folded_name = {each.casefold(): each for each in known}
+    nearest = get_close_matches(str(name).casefold(), by_folded_name, n=1)
+    guess = f" (did you mean {by_folded_name[nearest[0]]!r}?)" if nearest else ""
+    listed = ", ".join(map(repr, list(known)[:_MOST_NAMES_LISTED])) or "none"
+    if len(known) > _MOST_NAMES_LISTED:
+        listed += f" and {len(known) - _MOST_NAMES_LISTED} more"
+    return f"unknown {role} {name!r}{guess}; the model's {role}s are: {listed}"

@@ -1,0 +1,24 @@
+// ONNX files before they are compiled: reading them, and what Oarlock supports of them.
+// Thread-safe.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/onnx/reader.h"
+
+namespace oarlock {
+
+struct SupportedOperator {
+  std::string domain;  // Empty for the default one.
+  std::string name;
+  std::vector<std::string> attributes;
+};
+
+// Sorted by domain, then by name.
+std::vector<SupportedOperator> supported_operators();
+
+// One line for each operator or attribute that the model uses and Oarlock lacks.
+std::vector<std::string> unsupported_operators(const SourceModel& model);
+
+}  // namespace oarlock
