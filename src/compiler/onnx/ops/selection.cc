@@ -21,6 +21,10 @@ Val zero_of(Builder& b, DType dtype) {
   return dtype == DType::kString ? b.constant(make_string_tensor({}, {""})) : b.scalar(dtype, 0);
 }
 
+Val checked_below(Builder& b, Val indices, const Dim& count, const std::string& what) {
+  return b.apply(prim::kCheckRange, {indices}, {{"what", what}}, {0, count - 1});
+}
+
 Val flatten(Builder& b, Val x) { return b.reshape(x, {x->type.count()}); }
 
 Val find_true(Builder& b, Val mask) {

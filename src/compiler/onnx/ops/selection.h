@@ -8,6 +8,9 @@ namespace oarlock::onnx {
 // A scalar of any type: 0, false or the empty string.
 Val zero_of(Builder& b, DType dtype);
 
+// The indices, unchanged. One outside [0, count) is an input error that calls it `what`.
+Val checked_below(Builder& b, Val indices, const Dim& count, const std::string& what);
+
 Val flatten(Builder& b, Val x);
 
 // The coordinates of the true elements, as [rank, count]. The count becomes a fresh symbol.
