@@ -126,7 +126,6 @@ Vals Builder::loop(Val trip_limit, Val condition, const Vals& carried, LoopBody 
   require_single(inputs[1], DType::kBool, "the condition");
   inputs.insert(inputs.end(), carried.begin(), carried.end());
 
-  const SymbolId first_inner = module_.symbol_count();
   std::vector<Type> types;
   for (Val value : carried) types.push_back(value->type);
   Node draft;
@@ -166,7 +165,8 @@ Vals Builder::loop(Val trip_limit, Val condition, const Vals& carried, LoopBody 
   for (Val row : step.rows) {
     Type stacked = Type::unranked(row->dtype());
     if (row->type.is_ranked_tensor()) {
-      stacked = seen_from_outside(row->type, first_inner);
+      // With no trips there is no row to take a size from, so only fixed ones are known.
+      stacked = seen_from_outside(row->type, 0);
       stacked.shape.insert(stacked.shape.begin(), Type::kVaries);
     }
     add_output(*node, with_fresh_sizes(*node, std::move(stacked)));

@@ -1,0 +1,154 @@
+#include "compiler/compiler.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "compiler/codegen/codegen.h"
+#include "compiler/interface.h"
+#include "compiler/onnx/importer.h"
+#include "compiler/onnx/operators.h"
+#include "compiler/passes/passes.h"
+
+namespace oarlock {
+namespace {
+
+std::shared_ptr<Program> finish(ir::Module& module, const CompilerOptions& options) {
+  passes::run_pipeline(module, options.target, options.optimize);
+  auto program = std::make_shared<Program>();
+  program->optimized = options.optimize;
+  program->devices = {options.target.device};
+  codegen::generate(module, *program);
+  return program;
+}
+
+std::shared_ptr<Program> compile_graph(SourceGraph graph, size_t required_inputs,
+                                       const CompilerOptions& options) {
+  ir::Module module(options.target.evaluator);
+  ir::Builder builder(module, module.main.nodes);
+  NamedSizes sizes(module);
+  for (size_t i = 0; i < required_inputs; ++i) {
+    module.main.parameters.push_back(module.new_value(sizes.type_of(graph.inputs[i].type)));
+  }
+  module.main.results = onnx::import_graph(builder, graph, module.main.parameters);
+  Signature signature{graph.inputs, required_inputs, graph.outputs, {}};
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    signature.outputs[i].type = sizes.describe(module.main.results[i]->type, graph.outputs[i].type);
+  }
+  std::vector<AxisPair> assumptions = find_assumptions(module.main.parameters);
+
+  std::shared_ptr<Program> program = finish(module, options);
+  program->text = to_string(module);
+  program->signature = std::move(signature);
+  program->assumptions = std::move(assumptions);
+  if (!program->assumptions.empty() || required_inputs < graph.inputs.size()) {
+    for (Declaration& input : graph.inputs) {
+      for (DeclaredDim& dim : input.type.shape) dim.name.clear();
+    }
+    program->general =
+        codegen::generate_deferred_call(std::make_shared<SourceGraph>(std::move(graph)), *program);
+  }
+  return program;
+}
+
+Type type_of_items(const Value::List& items) {
+  Type type{TypeKind::kSequence};
+  if (items.empty()) return type;
+  const Tensor& first = items[0].as_tensor();
+  type.dtype = first.dtype();
+  type.ranked = std::ranges::all_of(
+      items, [&](const Value& item) { return item.as_tensor().rank() == first.rank(); });
+  if (type.ranked) type.shape.assign(first.rank(), Type::kVaries);
+  return type;
+}
+
+// What is known of an argument at a level below kContents.
+Type type_of_argument(const Value& argument, const DeclaredType& declared, Knowledge level,
+                      NamedSizes& sizes) {
+  if (level == Knowledge::kNothing) return sizes.type_of(declared);
+  if (argument.is_none()) return {declared.kind, true, declared.dtype};
+  if (argument.is_list()) {
+    Type type = type_of_items(argument.as_list());
+    if (type.dtype == DType::kUnknown) type.dtype = declared.dtype;
+    return type;
+  }
+  const Tensor& tensor = argument.as_tensor();
+  if (level >= Knowledge::kShape) return Type::tensor(tensor.dtype(), to_dims(tensor.shape()));
+  DeclaredType known{TypeKind::kTensor, false, tensor.dtype(), true, declared.shape};
+  if (!declared.ranked || std::ssize(known.shape) != tensor.rank())
+    known.shape.assign(tensor.rank(), {});
+  return sizes.type_of(known);
+}
+
+}  // namespace
+
+std::shared_ptr<Program> compile_model(const SourceModel& model, const CompilerOptions& options,
+                                       const std::map<std::string, Ints>& shapes,
+                                       const std::vector<std::string>& keep) {
+  SourceGraph graph = *model.graph;
+  const size_t required_inputs = move_defaulted_inputs_last(graph);
+  fix_shapes(graph, shapes);
+  keep_values(graph, keep);
+  try {
+    if (const auto unsupported = onnx::find_unsupported(graph); !unsupported.empty()) {
+      fail(ErrorKind::kModel,
+           "these operators are not supported:\n  {}\nExport the model without them, or as "
+           "functions of standard operators.",
+           join(unsupported, "\n  "));
+    }
+    std::shared_ptr<Program> program = compile_graph(std::move(graph), required_inputs, options);
+    program->signature.metadata = model.metadata;
+    program->files = model.files;
+    return program;
+  } catch (const Error& error) {
+    throw error.within(model.origin);
+  }
+}
+
+std::shared_ptr<Specialization> specialize(const SourceGraph& graph,
+                                           std::span<const Value> arguments,
+                                           const CompilerOptions& options) {
+  OARLOCK_ASSERT(arguments.size() == graph.inputs.size());
+  std::unordered_set<std::string_view> defaulted;
+  for (const Initializer& initializer : graph.initializers) defaulted.insert(initializer.name);
+  auto result = std::make_shared<Specialization>();
+  std::vector<Knowledge>& levels = result->knowledge;
+  for (const Declaration& input : graph.inputs) {
+    const DeclaredType& type = input.type;
+    const bool is_enough = type.kind == TypeKind::kTensor && type.ranked && !type.optional &&
+                           type.dtype != DType::kUnknown && !defaulted.contains(input.name);
+    levels.push_back(is_enough ? Knowledge::kNothing : Knowledge::kRank);
+  }
+  while (true) {
+    ir::Module module(options.target.evaluator);
+    ir::Builder builder(module, module.main.nodes);
+    NamedSizes sizes(module);
+    ir::Vals& parameters = module.main.parameters;
+    ir::Vals bound;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      parameters.push_back(
+          module.new_value(type_of_argument(arguments[i], graph.inputs[i].type, levels[i], sizes)));
+      if (levels[i] == Knowledge::kContents) {
+        bound.push_back(builder.constant(arguments[i].as_tensor().clone()));
+      } else {
+        const bool takes_default =
+            arguments[i].is_none() && defaulted.contains(graph.inputs[i].name);
+        bound.push_back(takes_default ? nullptr : parameters.back());
+      }
+    }
+    try {
+      module.main.results =
+          onnx::import_graph(builder, graph, bound, {parameters.begin(), parameters.end()});
+      result->program = finish(module, options);
+      return result;
+    } catch (const onnx::NotKnownYet& unknown) {
+      const size_t index = std::ranges::find(parameters, unknown.value) - parameters.begin();
+      if (unknown.needed <= levels[index] || !arguments[index].is_tensor()) {
+        fail(ErrorKind::kInput, "'{}' must be a tensor here, but is {}", graph.inputs[index].name,
+             arguments[index].describe());
+      }
+      levels[index] = unknown.needed;
+    }
+  }
+}
+
+}  // namespace oarlock

@@ -1,0 +1,146 @@
+#include "runtime/sched/team.h"
+
+#include "runtime/sched/clock.h"
+
+namespace oarlock {
+namespace {
+
+// How long a worker of a run that is under way looks for more. It spans the serial kernels between
+// two parallel ones, since coming back through the pool takes longer than they do.
+constexpr int64_t kPatienceNs = 150'000;
+// A dozing caller still has to look for interrupts and the deadline.
+constexpr std::chrono::milliseconds kDoze{5};
+
+}  // namespace
+
+Team::Team(const std::shared_ptr<ThreadPool>& pool, int size, bool has_caller)
+    : pool_(pool), has_caller_(has_caller), engaged_(has_caller ? 1 : 0) {
+  for (int index = 0; index < size; ++index) workers_.emplace_back(*this, index, size);
+  for (int index = size - 1; index >= engaged_; --index) free_places_.push_back(&workers_[index]);
+}
+
+void Team::run_to_end(Work& first) {
+  Worker& caller = workers_[0];
+  running_.store(true, std::memory_order_relaxed);
+  first.run(caller);
+  while (running_.load(std::memory_order_acquire)) {
+    work_until_idle(caller);
+    doze();
+  }
+}
+
+void Team::doze() {
+  if (!running_.load(std::memory_order_acquire)) return;
+  workers_[0].should_stop();
+  std::unique_lock lock(mutex_);
+  if (first_ready_ || !running_.load(std::memory_order_acquire)) return;
+  caller_dozing_.store(true);
+  wake_caller_.wait_for(lock, kDoze);
+  caller_dozing_.store(false);
+}
+
+void Team::start(Work& first) {
+  running_.store(true, std::memory_order_relaxed);
+  post(first);
+}
+
+void Team::finish(const Worker& worker) {
+  running_.store(false, std::memory_order_release);
+  if (!has_caller_ || is_caller(worker)) return;
+  const std::lock_guard lock(mutex_);
+  wake_caller_.notify_one();
+}
+
+void Team::post(Work& ready) {
+  Work* const only = &ready;
+  post({&only, 1});
+}
+
+void Team::post(std::span<Work* const> ready) {
+  const auto count = static_cast<int>(ready.size());
+  {
+    const std::lock_guard lock(mutex_);
+    for (Work* work : ready) {
+      work->next_ = nullptr;
+      (first_ready_ ? last_ready_->next_ : first_ready_) = work;
+      last_ready_ = work;
+    }
+    has_ready_.store(true, std::memory_order_relaxed);
+  }
+  recruit(count);
+}
+
+void Team::recruit(int count) {
+  if (caller_dozing_.load()) wake_caller_.notify_one();
+  for (int engaged = engaged_.load(); count > 0 && engaged < size();) {
+    if (!engaged_.compare_exchange_weak(engaged, engaged + 1)) continue;
+    --count;
+    try {
+      Task offer(this);
+      if (const auto pool = pool_.lock()) pool->submit(std::move(offer));
+    } catch (...) {
+      return;  // The offer's destruction has dealt with it.
+    }
+  }
+}
+
+Worker* Team::take_place() {
+  const std::lock_guard lock(mutex_);
+  Worker* worker = free_places_.back();
+  free_places_.pop_back();
+  return worker;
+}
+
+// A helper arrives.
+void Team::run() noexcept {
+  Worker* worker = take_place();
+  while (true) {
+    work_until_idle(*worker);
+    // Leaving under the lock: whoever posts next sees that the place is free, and asks for another.
+    const std::lock_guard lock(mutex_);
+    if (first_ready_) continue;
+    free_places_.push_back(worker);
+    --engaged_;
+    return;
+  }
+}
+
+// The pool has dropped an offer. If that leaves work with no thread at all, this one winds it up.
+void Team::abandon() noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!first_ready_ || engaged_.load() > 1) {
+      --engaged_;
+      return;
+    }
+  }
+  control_.stop(
+      {ErrorKind::kDevice, "the thread pool refused the run; it may have been shut down"});
+  run();
+}
+
+void Team::work_until_idle(Worker& worker) {
+  Spinner spinner(kPatienceNs);
+  do {
+    if (do_something(worker)) spinner.reset();
+  } while (running_.load(std::memory_order_relaxed) && spinner.spin());
+}
+
+bool Team::do_something(Worker& worker) {
+  if (has_ready_.load(std::memory_order_relaxed)) {
+    std::unique_lock lock(mutex_);
+    if (Work* work = first_ready_) {
+      first_ready_ = work->next_;
+      if (!first_ready_) has_ready_.store(false, std::memory_order_relaxed);
+      lock.unlock();
+      work->run(worker);
+      return true;
+    }
+  }
+  for (Worker& owner : workers_) {
+    if (worker.help(owner)) return true;
+  }
+  return false;
+}
+
+}  // namespace oarlock

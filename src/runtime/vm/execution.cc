@@ -1,0 +1,284 @@
+#include "runtime/vm/execution.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/element.h"
+#include "runtime/sched/fork.h"
+
+namespace oarlock {
+namespace {
+
+int64_t read_element(const Tensor& tensor, int64_t index) {
+  if (index >= tensor.count())
+    fail(ErrorKind::kInput, "a tensor of shape {} has no element {}", to_string(tensor.shape()),
+         index);
+  if (tensor.dtype() == DType::kBool) return tensor.data<uint8_t>()[index] != 0;
+  if (tensor.dtype() == DType::kInt64) return tensor.data<int64_t>()[index];
+  return load_as_int(tensor.dtype(), tensor.data() + index * size_of(tensor.dtype()));
+}
+
+int64_t read_scalar(const Tensor& tensor) {
+  if (tensor.count() != 1) {
+    fail(ErrorKind::kInput, "a condition or trip count must have one element, but has the shape {}",
+         to_string(tensor.shape()));
+  }
+  return read_element(tensor, 0);
+}
+
+int64_t size_of_axis(const Tensor& tensor, int axis) {
+  if (axis >= tensor.rank())
+    fail(ErrorKind::kInput, "a tensor of shape {} has no axis {}", to_string(tensor.shape()), axis);
+  return tensor.shape()[axis];
+}
+
+// Makes a result the caller's own: not an input, a weight, another result, or a sliver that would
+// pin a large buffer.
+void detach(Value& value) {
+  if (value.is_list()) std::ranges::for_each(value.mutable_list(), detach);
+  if (!value.is_tensor()) return;
+  Tensor& tensor = value.mutable_tensor();
+  const Buffer& buffer = *tensor.buffer;
+  const bool is_sliver = buffer.size() > 2 * tensor.layout.bytes() + 4096;
+  if (buffer.is_borrowed() || !buffer.has_one_owner() || is_sliver ||
+      tensor.dtype() == DType::kString) {
+    tensor = tensor.clone();
+  }
+}
+
+}  // namespace
+
+// A function never calls itself, so a frame can be kept, with its regions, for the next call.
+struct Execution::Frame {
+  Frame(std::shared_ptr<Executable> executable, const Function& function)
+      : executable(std::move(executable)),
+        function(function),
+        registers(function.register_count),
+        slots(function.slot_count),
+        regions(function.regions.size()),
+        callees(this->executable->program().deferred.size()) {}
+
+  const std::shared_ptr<Executable> executable;
+  const Function& function;
+  std::vector<Value> registers;
+  std::vector<int64_t> slots;
+  std::vector<std::unique_ptr<RegionState>> regions;  // Each made at its first launch.
+  std::vector<Frames> callees;                        // For each deferred function.
+  BufferRecycler scalars;
+  const Instruction* next = nullptr;
+  Frame* caller = nullptr;
+};
+
+Execution::Execution(const Environment& environment) : workspace_(environment) {}
+
+Execution::~Execution() {
+  // In a forked child the team's condition variable may count waiters that do not exist.
+  if (team_ && team_generation_ != fork_generation()) team_->retain();
+}
+
+Execution::Frame& Execution::frame_for(Frames& frames,
+                                       const std::shared_ptr<Executable>& executable,
+                                       const Function& function) {
+  auto found = std::ranges::find_if(
+      frames, [&](const auto& frame) { return &frame->function == &function; });
+  if (found == frames.end()) {
+    if (frames.size() == DeferredFunction::kCapacity) frames.pop_back();
+    found = frames.insert(frames.end(), std::make_unique<Frame>(executable, function));
+  }
+  std::rotate(frames.begin(), found, found + 1);
+  frames[0]->next = function.code.data();
+  return *frames[0];
+}
+
+void Execution::enter(const std::shared_ptr<Executable>& executable, const Function& function,
+                      std::span<const Value> arguments) {
+  frame_ = &frame_for(entry_frames_, executable, function);
+  const size_t count = std::min<size_t>(arguments.size(), function.parameter_count);
+  std::copy_n(arguments.begin(), count, frame_->registers.begin());
+}
+
+void Execution::run(const std::shared_ptr<Executable>& executable, const Function& function,
+                    std::span<const Value> arguments, std::span<Value> results,
+                    const RunOptions& options, Tracer* tracer) {
+  if (!team_ || team_generation_ != fork_generation()) {
+    if (team_)
+      team_->retain();  // Its helpers were left behind in the parent, perhaps with its lock.
+    team_ = Ref(new Team(workspace_.environment.pool, workspace_.environment.threads, true));
+    team_generation_ = fork_generation();
+  }
+  team_->control().begin(options, nullptr);
+  team_->tracer = tracer;
+  enter(executable, function, arguments);
+  team_->run_to_end(*this);
+  if (std::optional<Error> error = team_->control().take_error()) {
+    results_.clear();
+    throw *std::move(error);
+  }
+  OARLOCK_ASSERT(results.size() == results_.size());
+  std::ranges::move(results_, results.begin());
+  results_.clear();
+}
+
+void Execution::start(const std::shared_ptr<Executable>& executable, const Function& function,
+                      std::vector<Value> arguments, const RunOptions& options,
+                      const Cancellation& closing, Completion done) {
+  const Ref team(new Team(workspace_.environment.pool, workspace_.environment.threads, false));
+  async_options_ = options;
+  team->control().begin(async_options_, &closing);
+  enter(executable, function, arguments);
+  arguments.clear();
+  done_ = std::move(done);
+  team->start(*this);
+}
+
+void Execution::run(Worker& worker) noexcept {
+  Team& team = worker.team();
+  try {
+    if (launched_) std::exchange(launched_, nullptr)->release();
+    if (!worker.should_stop() && interpret(worker)) return;
+  } catch (...) {
+    const int32_t source = frame_ ? frame_->next[-1].source : -1;
+    const Error error = current_error();
+    team.control().stop(
+        frame_ ? blame_node(error, frame_->executable->program().source_names, source) : error);
+  }
+  unwind();
+  // Once the team has finished, a caller may already be using this object for its next run.
+  const Completion done = std::exchange(done_, nullptr);
+  team.finish(worker);
+  if (!done) return;
+  std::optional<Error> error = team.control().take_error();
+  if (error) results_.clear();
+  done(std::exchange(results_, {}), std::move(error));
+}
+
+void Execution::unwind() {
+  if (launched_) std::exchange(launched_, nullptr)->release();
+  for (; frame_; frame_ = frame_->caller) {
+    for (Value& value : frame_->registers) value.reset();
+  }
+  arguments_.clear();
+  workspace_.strings.clear();
+}
+
+// Runs until the outermost function returns or the run is stopped. True if it is suspended instead.
+bool Execution::interpret(Worker& worker) {
+  while (frame_) {
+    Frame& frame = *frame_;
+    std::vector<Value>& r = frame.registers;
+    std::vector<int64_t>& s = frame.slots;
+    const Instruction& i = *frame.next++;
+    const auto jump = [&] { frame.next = frame.function.code.data() + i.a; };
+    switch (i.opcode) {
+      case Opcode::kLaunch:
+        if (launch(i.a, worker)) return true;
+        if (worker.team().control().is_stopped()) return false;
+        break;
+      case Opcode::kJump:
+        if (worker.should_stop()) return false;
+        jump();
+        break;
+      case Opcode::kJumpIfZero:
+        if (s[i.b] == 0) jump();
+        break;
+      case Opcode::kJumpIfNotLess:
+        if (s[i.b] >= s[i.c]) jump();
+        break;
+      case Opcode::kMove:
+        r[i.a] = std::move(r[i.b]);
+        r[i.b].reset();
+        break;
+        // clang-format off
+      case Opcode::kShare: r[i.a] = r[i.b]; break;
+      case Opcode::kClear: r[i.a].reset(); break;
+      case Opcode::kLoadGlobal: r[i.a].mutable_tensor() = frame.executable->globals()[i.b]; break;
+      case Opcode::kSetSlot: s[i.a] = i.b; break;
+      case Opcode::kIncrement: ++s[i.a]; break;
+      case Opcode::kSizeOf: s[i.a] = size_of_axis(r[i.b].as_tensor(), i.c); break;
+      case Opcode::kReadElement: s[i.a] = read_element(r[i.b].as_tensor(), i.c); break;
+      case Opcode::kReadScalar: s[i.a] = read_scalar(r[i.b].as_tensor()); break;
+      case Opcode::kInvoke: invoke(i); break;
+      case Opcode::kReturn: return_from(frame.function.lists[i.a]); break;
+      default: execute_rare(i);
+        // clang-format on
+    }
+  }
+  return false;
+}
+
+bool Execution::launch(int32_t region, Worker& worker) {
+  std::unique_ptr<RegionState>& state = frame_->regions[region];
+  if (!state) {
+    Executable& executable = *frame_->executable;
+    state = std::make_unique<RegionState>(frame_->function.regions[region], executable.program(),
+                                          executable.globals(), workspace_);
+  }
+  launched_ = state.get();
+  state->bind(frame_->registers, frame_->slots);
+  if (state->launch(worker, *this)) return true;
+  std::exchange(launched_, nullptr)->release();
+  return false;
+}
+
+void Execution::execute_rare(const Instruction& i) {
+  std::vector<Value>& r = frame_->registers;
+  Executable& executable = *frame_->executable;
+  const Program& program = executable.program();
+  Allocator& allocator = workspace_.environment.devices[0]->allocator();
+  switch (i.opcode) {
+    case Opcode::kMakeScalar: {
+      Tensor& scalar = r[i.a].mutable_tensor();
+      scalar.buffer = {};
+      scalar = {{DType::kInt64, {}, {}}, frame_->scalars.take(sizeof(int64_t), allocator), 0};
+      *scalar.data<int64_t>() = frame_->slots[i.b];
+      break;
+    }
+    case Opcode::kCall:
+      for (const int32_t argument : frame_->function.lists[i.c])
+        arguments_.push_back(std::exchange(r[argument], {}));
+      r[i.a] = executable.function(i.b)(arguments_);
+      arguments_.clear();
+      break;
+    case Opcode::kLoadConstant:
+      r[i.a] = load_constant(program.constants[i.b].tensor, allocator);
+      break;
+    case Opcode::kStoreGlobal:
+      executable.globals().store(i.a, r[i.b].as_tensor());
+      break;
+    case Opcode::kStoreConstant:
+      executable.globals().store(i.a, program.constants[i.b].tensor);
+      break;
+    default:
+      OARLOCK_ASSERT(i.opcode == Opcode::kFail);
+      throw Error(ErrorKind::kModel, program.strings[i.a]);
+  }
+}
+
+void Execution::invoke(const Instruction& i) {
+  for (const int32_t argument : frame_->function.lists[i.c])
+    arguments_.push_back(std::exchange(frame_->registers[argument], {}));
+  const std::shared_ptr<Executable> executable =
+      frame_->executable->deferred(i.b).resolve(arguments_);
+  Frame& callee = frame_for(frame_->callees[i.b], executable, executable->program().main);
+  OARLOCK_ASSERT(std::ssize(arguments_) == callee.function.parameter_count);
+  std::ranges::move(arguments_, callee.registers.begin());
+  arguments_.clear();
+  callee.caller = std::exchange(frame_, &callee);
+}
+
+void Execution::return_from(const Indices& results) {
+  Frame& frame = *frame_;
+  if (Frame* caller = frame.caller) {
+    const Indices& targets = caller->function.lists[caller->next[-1].a];
+    OARLOCK_ASSERT(targets.size() == results.size());
+    for (size_t i = 0; i < results.size(); ++i)
+      caller->registers[targets[i]] = std::move(frame.registers[results[i]]);
+  } else {
+    for (const int32_t result : results) results_.push_back(std::move(frame.registers[result]));
+  }
+  for (Value& value : frame.registers) value.reset();
+  frame_ = frame.caller;
+  if (!frame_) std::ranges::for_each(results_, detach);
+}
+
+}  // namespace oarlock

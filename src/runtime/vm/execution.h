@@ -1,0 +1,62 @@
+// The VM: all the state of one run at a time, kept for the next so that that allocates nothing.
+//
+// Frames live on the heap. When a region is still under way the VM returns to whatever called it,
+// and goes on from the same place, on any thread of the team, once the region has ended.
+#pragma once
+
+#include <functional>
+
+#include "runtime/vm/executable.h"
+#include "runtime/vm/region_state.h"
+
+namespace oarlock {
+
+class Execution final : private Work {
+ public:
+  using Completion = std::function<void(std::vector<Value> results, std::optional<Error> error)>;
+
+  // The environment must outlive it.
+  explicit Execution(const Environment& environment);
+  ~Execution() override;
+
+  // Tensors among the arguments are dense and aligned. A parameter beyond them is None. The results
+  // share memory with nothing. Throws the run's first error.
+  void run(const std::shared_ptr<Executable>& executable, const Function& function,
+           std::span<const Value> arguments, std::span<Value> results, const RunOptions& options,
+           Tracer* tracer = nullptr);
+
+  // The same on the pool's threads. `closing` cancels it too. `done` may destroy this object.
+  void start(const std::shared_ptr<Executable>& executable, const Function& function,
+             std::vector<Value> arguments, const RunOptions& options, const Cancellation& closing,
+             Completion done);
+
+ private:
+  struct Frame;
+  using Frames = std::vector<std::unique_ptr<Frame>>;
+
+  static Frame& frame_for(Frames& frames, const std::shared_ptr<Executable>& executable,
+                          const Function& function);
+  void enter(const std::shared_ptr<Executable>& executable, const Function& function,
+             std::span<const Value> arguments);
+  void run(Worker& worker) noexcept override;
+  bool interpret(Worker& worker);
+  bool launch(int32_t region, Worker& worker);
+  void execute_rare(const Instruction& instruction);
+  void invoke(const Instruction& instruction);
+  void return_from(const Indices& results);
+  void unwind();
+
+  Workspace workspace_;
+  Frames entry_frames_;
+  Frame* frame_ = nullptr;
+  RegionState* launched_ = nullptr;
+  std::vector<Value> arguments_;  // Of the call being made.
+  std::vector<Value> results_;
+
+  Ref<Team> team_;  // For runs with a caller.
+  uint32_t team_generation_ = 0;
+  RunOptions async_options_;
+  Completion done_;
+};
+
+}  // namespace oarlock

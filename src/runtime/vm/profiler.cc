@@ -1,0 +1,77 @@
+#include "runtime/vm/profiler.h"
+
+#include "base/text.h"
+#include "runtime/sched/clock.h"
+
+namespace oarlock {
+namespace {
+
+constexpr size_t kMostSpans = 1'000'000;
+
+double seconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) * 1e-9; }
+
+// True if they differ from those remembered.
+bool remember_shapes(const KernelShapes& shapes, std::vector<Shape>& remembered) {
+  bool differ = remembered.empty();
+  remembered.resize(shapes.inputs.size() + shapes.outputs.size());
+  auto next = remembered.begin();
+  for (const auto layouts : {shapes.inputs, shapes.outputs}) {
+    for (const Layout& layout : layouts)
+      differ |= std::exchange(*next++, layout.shape) != layout.shape;
+  }
+  return differ;
+}
+
+std::string shapes_text(std::span<const Layout> layouts) {
+  return join(layouts, " ", [](const Layout& layout) { return to_string(layout.shape); });
+}
+
+}  // namespace
+
+Profiler::Profiler(const Environment& environment)
+    : environment_(environment), origin_ns_(now_ns()) {
+  threads_[std::this_thread::get_id()] = 0;
+}
+
+int Profiler::kernel_index(const Dispatch& dispatch) {
+  const auto [entry, is_new] = kernels_.try_emplace(dispatch.step, profile_.kernels.size());
+  if (is_new) {
+    KernelProfile& kernel = profile_.kernels.emplace_back();
+    kernel.kernel = dispatch.kernel->name();
+    kernel.backend = dispatch.kernel->backend();
+    kernel.device = environment_.devices[dispatch.step->device]->name();
+    for (const int32_t source : dispatch.step->sources)
+      kernel.nodes.push_back((*dispatch.source_names)[source]);
+    last_shapes_.emplace_back();
+  }
+  return entry->second;
+}
+
+void Profiler::record(const Dispatch& dispatch, int64_t start_ns, bool helping) {
+  const double duration = seconds(now_ns() - start_ns);
+  const std::lock_guard lock(mutex_);
+  const int index = kernel_index(dispatch);
+  const int thread =
+      threads_.try_emplace(std::this_thread::get_id(), threads_.size()).first->second;
+  if (profile_.spans.size() < kMostSpans)
+    profile_.spans.push_back({index, thread, helping, seconds(start_ns - origin_ns_), duration});
+  if (helping) return;
+  KernelProfile& kernel = profile_.kernels[index];
+  ++kernel.calls;
+  kernel.seconds += duration;
+  kernel.flops += dispatch.plan.flops;
+  kernel.bytes += dispatch.bytes_moved();
+  if (remember_shapes(dispatch.shapes, last_shapes_[index])) {
+    kernel.shapes =
+        shapes_text(dispatch.shapes.inputs) + " -> " + shapes_text(dispatch.shapes.outputs);
+  }
+}
+
+Profile Profiler::finish(int runs) {
+  profile_.runs = runs;
+  profile_.threads = environment_.threads;
+  profile_.seconds = seconds(now_ns() - origin_ns_);
+  return std::move(profile_);
+}
+
+}  // namespace oarlock
