@@ -1,5 +1,6 @@
 #include "backends/cpu/simd/reduce_loops.h"
 
+#include <algorithm>
 #include <array>
 
 #include "backends/cpu/simd/targets.h"
@@ -13,6 +14,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::HWY_NAMESPACE {
 namespace {
+
+// How many terms a lane sums along a row before it starts afresh.
+constexpr int64_t kRunningTerms = 64;
 
 template <Combine kCombine>
 HWY_INLINE Floats Identity() {
@@ -33,17 +37,16 @@ void reduce_rows(const void* input, int64_t rows, int64_t length, double divisor
   for (int64_t row = 0; row < rows; ++row, x += length) {
     Floats a = identity;
     int64_t i = 0;
-    if (length >= 4 * kLanes) {
-      Floats b = identity;
-      Floats c = identity;
-      Floats d = identity;
-      for (; i + 4 * kLanes <= length; i += 4 * kLanes) {
-        a = Merge<kCombine>(a, LoadFloats(x + i));
-        b = Merge<kCombine>(b, LoadFloats(x + i + kLanes));
-        c = Merge<kCombine>(c, LoadFloats(x + i + 2 * kLanes));
-        d = Merge<kCombine>(d, LoadFloats(x + i + 3 * kLanes));
+    while (i + 4 * kLanes <= length) {
+      Floats parts[4] = {identity, identity, identity, identity};
+      const int64_t end = std::min(length, i + 4 * kLanes * kRunningTerms);
+      for (; i + 4 * kLanes <= end; i += 4 * kLanes) {
+#pragma GCC unroll 4
+        for (int v = 0; v < 4; ++v)
+          parts[v] = Merge<kCombine>(parts[v], LoadFloats(x + i + v * kLanes));
       }
-      a = Merge<kCombine>(Merge<kCombine>(a, b), Merge<kCombine>(c, d));
+      a = Merge<kCombine>(a, Merge<kCombine>(Merge<kCombine>(parts[0], parts[1]),
+                                             Merge<kCombine>(parts[2], parts[3])));
     }
     for (; i + kLanes <= length; i += kLanes) a = Merge<kCombine>(a, LoadFloats(x + i));
     if (i < length) a = Merge<kCombine>(a, LoadFirstOr(identity, x + i, length - i));
