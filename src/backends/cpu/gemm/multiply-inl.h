@@ -49,7 +49,7 @@ HWY_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const float* 
   OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
     const Floats left = Splat(a[r][k]);
     OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+      add_product(sums[r][v], left, right[v]);
     }
   }
 }

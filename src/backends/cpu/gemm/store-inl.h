@@ -17,6 +17,16 @@ namespace oarlock::cpu::gemm::HWY_NAMESPACE {
 
 using namespace cpu::HWY_NAMESPACE;
 
+// sum += a * b, in sum's own register. Left to itself GCC also picks the forms that overwrite a
+// factor, and then copies and spills sums to get them back in place.
+HWY_INLINE void add_product(Floats& sum, Floats a, Floats b) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 // With kPartial, a row is one vector, of which `count` lanes exist.
 template <bool kPartial, int kRows, int kVectors>
 HWY_INLINE void add_tile(Floats (&sums)[kRows][kVectors], const float* source, int64_t row_stride,
