@@ -137,6 +137,9 @@ void conv_cases(benchmark::internal::Benchmark* cases) {
   cases->Args({56, 56, 24, 144, 1, 1, kPanels})->Args({56, 56, 144, 24, 1, 1, kPanels});
   cases->Args({112, 112, 32, 32, 3, 1, kDepthwise})->Args({112, 112, 96, 96, 3, 2, kDepthwise});
   cases->Args({56, 56, 144, 144, 3, 1, kDepthwise})->Args({14, 14, 384, 384, 3, 1, kDepthwise});
+  cases->Args({28, 28, 240, 240, 5, 1, kDepthwise})
+      ->Args({14, 14, 384, 384, 7, 1, kDepthwise})
+      ->Args({7, 7, 960, 960, 3, 1, kDepthwise});
   cases->Args({1, 16384, 32, 32, 7, 1, kPanels})->Args({1, 16384, 32, 1, 7, 1, kPanels});
   cases->Args({1, 2048, 128, 128, 11, 1, kPanels});
 }

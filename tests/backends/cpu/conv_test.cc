@@ -77,10 +77,28 @@ TEST(CpuConv, Depthwise) {
   for (int round = 0; round < 120; ++round) {
     const int64_t channels = random.pick({2, 8, 19, 32, 59});
     const Conv conv = random_window(random, channels, channels * random.pick({1, 1, 2, 3}), channels);
-    ASSERT_TRUE(conv_matches(random, conv, "plain", round % kEpilogues, "conv.depthwise"));
+    ASSERT_TRUE(conv_matches(random, conv, "plain", round % kEpilogues));
   }
   const Conv large{{2, 31, 29, 40}, 80, {3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}, 40};
   EXPECT_TRUE(conv_matches(random, large, "plain", 4, "conv.depthwise"));
+}
+
+TEST(CpuConv, DepthwisePatches) {
+  Random random(5);
+  for (int round = 0; round < 6 * kEpilogues; ++round) {
+    const int64_t channels = random.pick({16, 19, 40, 300});
+    const int64_t side = random.pick({3, 3, 5, 7});
+    Conv conv{{random.integer(1, 2)}, channels, {side, side}, {1, 1}, {1, 1}, Ints(4), channels};
+    for (int64_t& pad : conv.pads) pad = random.pick<int64_t>({0, side / 2, side / 2, side + 1});
+    for (int axis = 0; axis < 2; ++axis) {
+      const int64_t padded = side - 1 + random.integer(4, 13);
+      conv.input.push_back(std::max<int64_t>(padded - conv.pads[axis] - conv.pads[axis + 2], 0));
+    }
+    conv.input.push_back(channels);
+    ASSERT_TRUE(conv_matches(random, conv, "plain", round % kEpilogues, "conv.depthwise_patches"));
+  }
+  const Conv pairs{{1, 6, 6, 32}, 16, {3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}, 16};
+  EXPECT_TRUE(conv_matches(random, pairs, "plain", 1, "conv.indirect"));
 }
 
 TEST(CpuConv, LargeEnoughToBeBlocked) {

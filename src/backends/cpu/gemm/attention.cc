@@ -65,7 +65,8 @@ class AttentionKernel final : public GemmKernel {
   AttentionKernel(const KernelRequest& request, Isa isa)
       : GemmKernel(isa),
         softmax_step_(softmax_step(isa)),
-        scale_{.scale = static_cast<float>(request.op.attributes.number("scale")), .scales = true},
+        scale_{.scale = static_cast<float>(request.op.attributes.number("scale")),
+               .has_scale = true},
         zero_nan_rows_(request.op.attributes.flag("zero_nan_rows")),
         masked_(request.inputs.size() > 3) {}
 
@@ -211,7 +212,7 @@ class AttentionKernel final : public GemmKernel {
   }
 
   void scale_row(const float* source, float factor, float* target) const {
-    const Finish scaling{.scale = factor, .scales = true};
+    const Finish scaling{.scale = factor, .has_scale = true};
     kernels_.store({source}, {target, 0, false, &scaling}, 1, width_);
   }
 

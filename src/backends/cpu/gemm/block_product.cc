@@ -173,6 +173,8 @@ class BlockMultiplier {
     int64_t finished = 0;
     for (int64_t tile = 0, row = 0; tile < tiles_; ++tile) {
       const int64_t rows = tile < full_tiles ? most_rows : most_rows - 1;
+      // The processor follows whole rows by itself, but not short pieces of them.
+      prefetch.output = p_.epilogue && 4 * columns <= c.row_stride && tile + 1 < tiles_;
       kernels_.multiply(slice.a.from(row), b, c.from(row, 0), rows, columns, prefetch);
       prefetch.ahead += slice.depth() / 4 * prefetch.count * prefetch.step;
       row += rows;

@@ -4,8 +4,8 @@
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/gemm/gemm_kernel.h"
 #include "backends/cpu/gemm/partition.h"
+#include "backends/cpu/gemm/patch_convs.h"
 #include "backends/cpu/gemm/windows.h"
-#include "backends/cpu/gemm/winograd.h"
 
 namespace oarlock::cpu {
 namespace gemm {
@@ -153,7 +153,8 @@ std::unique_ptr<Kernel> create_conv(const KernelRequest& request, Isa isa) {
   if (!gemm::is_float32(request)) return nullptr;
   if (request.op.attributes.text("weights") == "winograd")
     return gemm::create_winograd(request, isa);
-  return std::make_unique<gemm::ConvKernel>(request, isa);
+  return gemm::with_depthwise_patches(request, isa,
+                                      std::make_unique<gemm::ConvKernel>(request, isa));
 }
 
 }  // namespace oarlock::cpu

@@ -112,11 +112,14 @@ void Epilogue::prepare(const KernelShapes& shapes) {
   for (fused_ = 0; fused_ < steps_.size(); ++fused_) {
     const Step& step = steps_[fused_];
     if (step.stage == Stage::kScale) {
-      finish_.scales = true;
+      finish_.has_scale = true;
       finish_.scale = step.constant;
-    } else if (step.stage >= Stage::kLower) {
-      finish_.clamps = true;
-      (step.stage == Stage::kLower ? finish_.lower : finish_.upper) = step.constant;
+    } else if (step.stage == Stage::kLower) {
+      finish_.has_lower = true;
+      finish_.lower = step.constant;
+    } else if (step.stage == Stage::kUpper) {
+      finish_.has_upper = true;
+      finish_.upper = step.constant;
     } else if (const Extra& extra = extras_[step.extra];
                !extra.evenly_spaced || (extra.strides.back() != 1 && columns_ != 1)) {
       break;

@@ -14,6 +14,7 @@ struct Prefetch {
   int64_t ahead = 0;
   int64_t step = 0;
   int64_t count = 0;
+  bool output = false;  // Whether to fetch the output and addends of the rows that follow, too.
 };
 
 struct MicroKernels {

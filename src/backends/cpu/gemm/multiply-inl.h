@@ -38,6 +38,27 @@ HWY_NOINLINE inline void store_block(const Matrix& sums, const Target& c, int64_
   }
 }
 
+HWY_INLINE void prefetch_line(const float* base, int64_t offset) {
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset * sizeof(float)));
+}
+
+// Fetches what storing a tile at (row, column) of c would touch.
+template <int kRows, int kPanels>
+HWY_INLINE void prefetch_tile(const Target& c, int64_t row, int64_t column) {
+  const auto fetch = [](const float* data, int64_t offset, int64_t row_stride) {
+    OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r, offset += row_stride) {
+      OARLOCK_UNROLLED for (int p = 0; p < kPanels; ++p) prefetch_line(data, offset + p * kPanel);
+    }
+  };
+  fetch(c.data, row * c.row_stride + column, c.row_stride);
+  if (!c.finish) return;
+  for (const Matrix& addend : c.finish->addends) {
+    if (!addend.data || addend.row_stride == 0) continue;
+    fetch(addend.data, (c.row + row) * addend.row_stride + c.column + column, addend.row_stride);
+  }
+}
+
 // Adds the outer product of column k of a and the row at b.
 template <int kRows, int kVectors>
 HWY_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const float* (&a)[kRows],
@@ -48,24 +69,23 @@ HWY_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const float* 
   }
   OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
     const Floats left = Splat(a[r][k]);
-    OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      add_product(sums[r][v], left, right[v]);
-    }
+    OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) { add_product(sums[r][v], left, right[v]); }
   }
 }
 
-// The columns [column, end), kPanels panels at a time. Only the last panel may be partial.
-template <int kRows, int kPanels>
+// The columns [column, end), kVectors vectors at a time. Only the last panel may be partial.
+template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_strips(const Rows& a, const Panels& b, const Target& c, int64_t column,
                                   int64_t end, const Prefetch& prefetch) {
-  constexpr int kVectors = kPanels * kPanelVectors;
-  constexpr int kColumns = kPanels * kPanel;
+  constexpr int kPanels = (kVectors + kPanelVectors - 1) / kPanelVectors;
+  constexpr int kColumns = kVectors * kLanes;
   const int64_t panel_stride = b.panel_stride;
   const int64_t row_stride = b.row_stride;
   const int64_t depth = a.depth;
   for (; column < end; column += kColumns) {
     Floats sums[kRows][kVectors];
     clear_tile(sums);
+    if (prefetch.output) prefetch_tile<kRows, kPanels>(c, kRows, column);
     const float* right = b.from(0, column).data;
     uintptr_t fetch = reinterpret_cast<uintptr_t>(right) + prefetch.ahead;
     for (int64_t segment = 0; segment < a.segments; ++segment) {
@@ -107,7 +127,7 @@ HWY_INLINE void multiply_rows(const Rows& a, const Panels& b, const Target& c, i
   constexpr int64_t kColumns = kPanels * kPanel;
   const int64_t strips = (columns - column + kPanel - 1) / kColumns;
   const int64_t end = std::min(column + strips * kColumns, columns);
-  if (end > column) multiply_strips<kRows, kPanels>(a, b, c, column, end, prefetch);
+  if (end > column) multiply_strips<kRows, kPanels * kPanelVectors>(a, b, c, column, end, prefetch);
   if constexpr (kPanels > 1) {
     if (end < columns) multiply_rows<kRows, kPanels - 1>(a, b, c, end, columns, prefetch);
   }
@@ -118,6 +138,12 @@ void multiply(const Rows& a, const Panels& b, const Target& c, int64_t rows, int
               const Prefetch& prefetch) {
   if constexpr (kRows > 1) {
     if (rows < kRows) return multiply<kRows - 1>(a, b, c, rows, columns, prefetch);
+  }
+  if constexpr (kPanelVectors == 2) {
+    if (const int64_t rest = columns % kPanel; rest > 0 && rest <= kLanes) {
+      multiply_rows<kRows>(a, b, c, 0, columns - rest, prefetch);
+      return multiply_strips<kRows, 1>(a, b, c, columns - rest, columns, prefetch);
+    }
   }
   multiply_rows<kRows>(a, b, c, 0, columns, prefetch);
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 
 namespace oarlock::cpu::gemm {
 
@@ -69,10 +68,11 @@ struct Rows {
 struct Finish {
   Matrix addends[2];  // Absent if null. Their columns are adjacent.
   float scale = 1;
-  float lower = -std::numeric_limits<float>::infinity();
-  float upper = std::numeric_limits<float>::infinity();
-  bool scales = false;
-  bool clamps = false;
+  float lower = 0;
+  float upper = 0;
+  bool has_scale = false;
+  bool has_lower = false;
+  bool has_upper = false;
 };
 
 // Where a block of results goes.
@@ -92,6 +92,14 @@ struct Target {
             row + down,
             column + across};
   }
+};
+
+// A rectangle of pixels in an image whose pixels are the rows of c.
+struct TileTarget {
+  Target c;               // At the top left pixel.
+  int64_t line_rows = 0;  // From a pixel to the one below it.
+  int64_t height = 0;
+  int64_t width = 0;
 };
 
 }  // namespace oarlock::cpu::gemm

@@ -21,7 +21,7 @@ using namespace cpu::HWY_NAMESPACE;
 // factor, and then copies and spills sums to get them back in place.
 HWY_INLINE void add_product(Floats& sum, Floats a, Floats b) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-  asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 #else
   sum = hn::MulAdd(a, b, sum);
 #endif
@@ -53,7 +53,7 @@ HWY_INLINE void store_tile(Floats (&sums)[kRows][kVectors], const Target& c, int
       add_tile<kPartial>(sums, addend.data + row * addend.row_stride + column, addend.row_stride,
                          count);
     }
-    if (finish->scales) {
+    if (finish->has_scale) {
       const Floats scale = Splat(finish->scale);
       OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
         OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Mul(sums[r][v], scale);
@@ -63,13 +63,16 @@ HWY_INLINE void store_tile(Floats (&sums)[kRows][kVectors], const Target& c, int
       add_tile<kPartial>(sums, addend.data + row * addend.row_stride + column, addend.row_stride,
                          count);
     }
-    if (finish->clamps) {
+    if (finish->has_lower) {
       const Floats lower = Splat(finish->lower);
+      OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
+        OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = AtLeast(sums[r][v], lower);
+      }
+    }
+    if (finish->has_upper) {
       const Floats upper = Splat(finish->upper);
       OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
-        OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
-          sums[r][v] = AtMost(AtLeast(sums[r][v], lower), upper);
-        }
+        OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = AtMost(sums[r][v], upper);
       }
     }
   }

@@ -1,23 +1,22 @@
 // A worker transforms a block of patches, multiplies each of their points by that point's weights
 // for a chunk of output channels, and transforms the chunk back, all within its own cache.
-#include "backends/cpu/gemm/winograd.h"
-
-#include <array>
 #include <utility>
 
 #include "backends/cpu/gemm/block_product.h"
 #include "backends/cpu/gemm/epilogue.h"
 #include "backends/cpu/gemm/gemm_kernel.h"
 #include "backends/cpu/gemm/partition.h"
+#include "backends/cpu/gemm/patch_convs.h"
+#include "backends/cpu/gemm/patch_kernels.h"
+#include "backends/cpu/gemm/patches.h"
 #include "backends/cpu/gemm/scratch.h"
 
 namespace oarlock::cpu::gemm {
 namespace {
 
 constexpr int64_t kChunkColumns = 4 * kPanel;
-constexpr int64_t kLargestSide = 6;
 // Each block reads all the weights, so it must have enough patches to be worth that.
-constexpr int64_t kBlockPatches = 24;
+constexpr int64_t kBlockPatches = 27;
 constexpr int64_t kBlockPatchesForLargeWeights = 66;
 constexpr int64_t kLargeWeightFloats = 1 << 20;
 
@@ -27,8 +26,8 @@ class WinogradKernel final : public GemmKernel {
       : GemmKernel(isa),
         epilogue_(request, isa),
         tile_(request.op.attributes.integer("tile")),
-        side_(tile_ + 2),
-        points_(side_ * side_),
+        points_((tile_ + 2) * (tile_ + 2)),
+        patches_(3, tile_, tile_),
         transforms_(winograd_transforms(tile_, isa)) {}
 
   std::string_view name() const override { return "conv.winograd"; }
@@ -36,16 +35,14 @@ class WinogradKernel final : public GemmKernel {
   KernelPlan prepare(const KernelShapes& shapes) override {
     const Layout& input = shapes.inputs[0];
     const Layout& output = shapes.outputs[0];
-    down_ = {shapes.dims[0], input.dim(1), output.dim(1), ceil_div(output.dim(1), tile_)};
-    across_ = {shapes.dims[1], input.dim(2), output.dim(2), ceil_div(output.dim(2), tile_)};
     channels_ = input.dim(3);
     outputs_ = output.dim(3);
-    patches_ = output.dim(0) * down_.patches * across_.patches;
+    patches_.prepare(shapes);
     epilogue_.prepare(shapes);
     divide(shapes.threads);
 
     // The extra line keeps the points of a patch out of each other's cache sets.
-    const int64_t block_patches = ceil_div(patches_, blocks_);
+    const int64_t block_patches = ceil_div(patches_.count(), blocks_);
     patch_stride_ = round_up(channels_, kPanel);
     input_stride_ = (block_patches * patch_stride_) | kPanel;
     product_stride_ = block_patches * kChunkColumns + kPanel;
@@ -67,8 +64,8 @@ class WinogradKernel final : public GemmKernel {
     for (int worker = 0; worker < workers_; ++worker) *held_block_.in(scratch, worker) = -1;
     for_each_tile(args.parallel, workers_, blocks_ * chunks_, [&](int64_t index, int worker) {
       const int64_t block = index / chunks_;
-      const int64_t begin = block * patches_ / blocks_;
-      const int64_t end = (block + 1) * patches_ / blocks_;
+      const int64_t begin = block * patches_.count() / blocks_;
+      const int64_t end = (block + 1) * patches_.count() / blocks_;
       // A worker's consecutive chunks share a block.
       if (std::exchange(*held_block_.in(scratch, worker), block) != block) {
         transform_input(begin, end, zeros_.in(scratch), inputs_.in(scratch, worker));
@@ -81,49 +78,29 @@ class WinogradKernel final : public GemmKernel {
   }
 
  private:
-  struct Axis {
-    int64_t pad, input, output, patches;
-  };
-
-  // The first output pixel of a patch.
-  struct Corner {
-    int64_t image, y, x;
-  };
-
   void divide(int threads) {
     chunks_ = ceil_div(outputs_, kChunkColumns);
     const int64_t weights = points_ * channels_ * outputs_;
-    workers_ = workers_for(
-        static_cast<double>(weights) * std::max(patches_, kernels_.tile_rows) / kernels_.lanes,
-        threads);
-    blocks_ = ceil_div(
-        patches_, weights > kLargeWeightFloats ? kBlockPatchesForLargeWeights : kBlockPatches + 3);
+    workers_ = workers_for(static_cast<double>(weights) *
+                               std::max(patches_.count(), kernels_.tile_rows) / kernels_.lanes,
+                           threads);
+    blocks_ = ceil_div(patches_.count(),
+                       weights > kLargeWeightFloats ? kBlockPatchesForLargeWeights : kBlockPatches);
     while (blocks_ * chunks_ % workers_ != 0 && blocks_ * chunks_ < 4 * workers_ &&
-           patches_ / (blocks_ + 1) >= kernels_.tile_rows) {
+           patches_.count() / (blocks_ + 1) >= kernels_.tile_rows) {
       ++blocks_;
     }
     if (blocks_ * chunks_ == 1) workers_ = 1;
   }
 
-  Corner corner_of(int64_t patch) const {
-    const int64_t line = patch / across_.patches;
-    return {line / down_.patches, line % down_.patches * tile_, patch % across_.patches * tile_};
-  }
-
   void transform_input(int64_t begin, int64_t end, const float* zeros, float* inputs) const {
-    std::array<const float*, kLargestSide * kLargestSide> pixels;
-    for (int64_t patch = begin; patch < end; ++patch, inputs += patch_stride_) {
-      const Corner corner = corner_of(patch);
-      const float** pixel = pixels.data();
-      for (int64_t y = corner.y - down_.pad, last_y = y + side_; y < last_y; ++y) {
-        const bool line_inside = y >= 0 && y < down_.input;
-        const int64_t line = (corner.image * down_.input + y) * across_.input;
-        for (int64_t x = corner.x - across_.pad, last_x = x + side_; x < last_x; ++x) {
-          *pixel++ =
-              line_inside && x >= 0 && x < across_.input ? input_ + (line + x) * channels_ : zeros;
-        }
+    Patches::Pixels pixels;
+    while (begin < end) {
+      const Patches::Run run = patches_.run_at(begin, end);
+      for (int64_t i = 0; i < run.count; ++i, ++begin, inputs += patch_stride_) {
+        patches_.find_pixels(run, i, input_, zeros, pixels);
+        transforms_.input(pixels.data(), channels_, inputs, input_stride_);
       }
-      transforms_.input(pixels.data(), channels_, inputs, input_stride_);
     }
   }
 
@@ -150,34 +127,24 @@ class WinogradKernel final : public GemmKernel {
   void transform_output(int64_t begin, int64_t end, int64_t column, const float* products,
                         std::byte* epilogue_scratch) const {
     const int64_t columns = std::min(kChunkColumns, outputs_ - column);
-    for (int64_t patch = begin; patch < end;) {
-      // A run of patches that lie side by side.
-      const Corner corner = corner_of(patch);
-      const Target c = epilogue_.target().from(
-          (corner.image * down_.output + corner.y) * across_.output + corner.x, column);
-      const int64_t height = std::min(tile_, down_.output - corner.y);
-      const int64_t width = std::min((end - patch) * tile_, across_.output - corner.x);
-      for (int64_t x = 0; x < width; x += tile_, ++patch, products += kChunkColumns) {
-        transforms_.output(products, product_stride_, columns, c.from(x, 0), across_.output, height,
-                           std::min(tile_, width - x));
+    const Target output = epilogue_.target().from(0, column);
+    while (begin < end) {
+      const Patches::Run run = patches_.run_at(begin, end);
+      for (int64_t i = 0; i < run.count; ++i, ++begin, products += kChunkColumns) {
+        transforms_.output(products, product_stride_, columns, patches_.target(run, i, output));
       }
-      for (int64_t y = 0; y < height; ++y) {
-        epilogue_.run_rest(c.from(y * across_.output, 0), width, columns, epilogue_scratch);
-      }
+      patches_.run_rest(epilogue_, run, column, columns, epilogue_scratch);
     }
   }
 
   Epilogue epilogue_;
   const int64_t tile_;
-  const int64_t side_;
   const int64_t points_;
+  Patches patches_;
   const WinogradTransforms transforms_;
 
-  Axis down_{};
-  Axis across_{};
   int64_t channels_ = 0;
   int64_t outputs_ = 0;
-  int64_t patches_ = 0;
   int64_t blocks_ = 0;
   int64_t chunks_ = 0;
   int workers_ = 1;

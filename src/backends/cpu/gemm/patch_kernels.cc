@@ -1,10 +1,10 @@
-// B^T d B and A^T m A, for the points of prim::winograd_weight_transform().
+#include "backends/cpu/gemm/patch_kernels.h"
+
 #include <algorithm>
 
-#include "backends/cpu/gemm/winograd.h"
 #include "backends/cpu/simd/targets.h"
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/gemm/winograd_transforms.cc"
+#define HWY_TARGET_INCLUDE "backends/cpu/gemm/patch_kernels.cc"
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/gemm/store-inl.h"
@@ -13,7 +13,25 @@ HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::gemm::HWY_NAMESPACE {
 namespace {
 
-// Multiplies by B^T, in place.
+// Stores line y of a tile, for `count` channels from `channel` on.
+template <int kWidth>
+HWY_INLINE void store_line(const Floats* line, const TileTarget& tile, int64_t y, int64_t channel,
+                           int64_t count) {
+  if (tile.width == kWidth && count == kLanes) {
+    Floats pixels[kWidth][1];
+    OARLOCK_UNROLLED for (int x = 0; x < kWidth; ++x) pixels[x][0] = line[x];
+    store_tile(pixels, tile.c, y * tile.line_rows, channel);
+  } else {
+    HWY_ALIGN float spilled[kWidth * kLanes];
+    OARLOCK_UNROLLED for (int x = 0; x < kWidth; ++x) StoreFloats(line[x], spilled + x * kLanes);
+    for (int64_t x = 0; x < tile.width; ++x) {
+      Floats pixel[1][1] = {{LoadFloats(spilled + x * kLanes)}};
+      store_tile<true>(pixel, tile.c, y * tile.line_rows + x, channel, count);
+    }
+  }
+}
+
+// Multiplies by Winograd's B^T for the points of prim::winograd_weight_transform(), in place.
 HWY_INLINE void transform_input(Floats (&d)[4]) {
   const Floats d1 = d[1];
   d[0] = hn::Sub(d[0], d[2]);
@@ -90,8 +108,7 @@ void input(const float* const* pixels, int64_t channels, float* points, int64_t 
 }
 
 template <int kSide>
-void output(const float* points, int64_t point_stride, int64_t channels, const Target& c,
-            int64_t line_rows, int64_t height, int64_t width) {
+void output(const float* points, int64_t point_stride, int64_t channels, const TileTarget& tile) {
   constexpr int kTile = kSide - 2;
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
     const int64_t count = std::min(channels - channel, kLanes);
@@ -104,22 +121,58 @@ void output(const float* points, int64_t point_stride, int64_t channels, const T
       transform_output(column);
       OARLOCK_UNROLLED for (int y = 0; y < kTile; ++y) half[y][x] = column[y];
     }
-    for (int64_t y = 0; y < height; ++y) {
+    for (int64_t y = 0; y < tile.height; ++y) {
       Floats line[kSide];
       OARLOCK_UNROLLED for (int x = 0; x < kSide; ++x) line[x] = half[y][x];
       transform_output(line);
-      if (width == kTile && count == kLanes) {
-        Floats pixels[kTile][1];
-        OARLOCK_UNROLLED for (int x = 0; x < kTile; ++x) pixels[x][0] = line[x];
-        store_tile(pixels, c, y * line_rows, channel);
-      } else {
-        OARLOCK_UNROLLED for (int x = 0; x < kTile; ++x) {
-          Floats pixel[1][1] = {{line[x]}};
-          if (x < width) store_tile<true>(pixel, c, y * line_rows + x, channel, count);
+      store_line<kTile>(line, tile, y, channel, count);
+    }
+  }
+}
+
+constexpr int kDepthwiseHeight = kLanes == 16 ? 4 : 2;
+constexpr int kDepthwiseWidth = 4;
+
+// Each pixel is loaded once, and stays in a register while the kernel's columns pass over it.
+template <int kKernel>
+void depthwise(const float* const* pixels, const float* weights, int64_t channels,
+               const TileTarget& target) {
+  constexpr int kSide = kDepthwiseWidth + kKernel - 1;
+  // Copies, which stores to the output cannot change.
+  const Finish finish = target.c.finish ? *target.c.finish : Finish{};
+  TileTarget tile = target;
+  tile.c.finish = &finish;
+  for (int64_t next = 0; next < channels; next += kLanes) {
+    // The last vector overlaps the one before it.
+    const int64_t channel = std::min(next, channels - kLanes);
+    Floats sums[kDepthwiseHeight][kDepthwiseWidth];
+    clear_tile(sums);
+    OARLOCK_UNROLLED for (int line = 0; line < kDepthwiseHeight + kKernel - 1; ++line) {
+      Floats x[kSide];
+      OARLOCK_UNROLLED for (int column = 0; column < kSide; ++column) {
+        x[column] = LoadFloats(pixels[line * kSide + column] + channel);
+        const int tap = column - (kDepthwiseWidth - 1);
+        OARLOCK_UNROLLED for (int y = 0; y < kDepthwiseHeight; ++y) {
+          if (tap < 0 || y > line || line - y >= kKernel) continue;
+          const Floats weight =
+              LoadFloats(weights + ((line - y) * kKernel + tap) * channels + channel);
+          OARLOCK_UNROLLED for (int i = 0; i < kDepthwiseWidth; ++i)
+              add_product(sums[y][i], x[tap + i], weight);
         }
       }
     }
+    OARLOCK_UNROLLED for (int y = 0; y < kDepthwiseHeight; ++y) {
+      if (y < tile.height) store_line<kDepthwiseWidth>(sums[y], tile, y, channel, kLanes);
+    }
   }
+}
+
+DepthwisePatch depthwise_for(int64_t kernel) {
+  return {kDepthwiseHeight, kDepthwiseWidth,
+          kernel == 3   ? depthwise<3>
+          : kernel == 5 ? depthwise<5>
+          : kernel == 7 ? depthwise<7>
+                        : nullptr};
 }
 
 constexpr WinogradTransforms kTile2{input<4>, output<4>};
@@ -134,6 +187,10 @@ namespace oarlock::cpu::gemm {
 
 WinogradTransforms winograd_transforms(int64_t tile, Isa isa) {
   return tile == 2 ? OARLOCK_FOR_ISA(isa, kTile2) : OARLOCK_FOR_ISA(isa, kTile4);
+}
+
+DepthwisePatch depthwise_patch(int64_t kernel, Isa isa) {
+  return OARLOCK_FOR_ISA(isa, depthwise_for)(kernel);
 }
 
 }  // namespace oarlock::cpu::gemm
