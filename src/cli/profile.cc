@@ -1,0 +1,24 @@
+#include "api/profile_report.h"
+#include "cli/engine.h"
+#include "cli/inputs.h"
+#include "cli/report.h"
+
+namespace oarlock::cli {
+
+ExitStatus profile_command(const Options& options) {
+  constexpr int kDefaultRuns = 10;
+  const Session session = open_session(compile_file(options), options);
+  const std::vector<Value> inputs = read_or_generate_inputs(session.signature(), options);
+  const Profile profile =
+      session.profile(inputs, options.runs > 0 ? options.runs : kDefaultRuns, run_options(options));
+  if (!options.trace.empty()) save_chrome_trace(profile, options.trace);
+  if (options.json) {
+    fmt::print("{}\n", profile_json(profile));
+  } else {
+    fmt::print("Inputs: {}\n{}", inputs_text(session.signature().inputs, inputs),
+               profile_table(profile));
+  }
+  return kDone;
+}
+
+}  // namespace oarlock::cli
