@@ -9,7 +9,7 @@ export PYTHONPATH := $(CURDIR)/build/python
 
 # Each step uses every core by itself, and benchmarks must run alone.
 .NOTPARALLEL:
-.PHONY: build help setup configure demo zoo bench test test-cpp test-python test-all test-slow \
+.PHONY: build help setup configure demo docs zoo bench test test-cpp test-python test-all test-slow \
 	test-tsan test-asan lint lint-format lint-layers lint-python lint-tidy format clean
 
 build: configure ## Build the library, build/oarlock, build/python/oarlock and the tests
@@ -26,6 +26,9 @@ configure: setup
 
 demo: build ## Rank sentences against a query with MiniLM
 	@"$(PYTHON)" examples/demo.py $(ARGS)
+
+docs: build ## Regenerate docs/operators.md
+	"$(PYTHON)" -m tools.operator_table
 
 zoo: setup ## Download or export the real models; ARGS="resnet50 piper" picks some
 	@"$(PYTHON)" -m tools.zoo $(ARGS)

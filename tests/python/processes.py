@@ -1,0 +1,52 @@
+"""Child processes for tests. One that hangs fails its test instead of the whole run."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import oarlock
+
+PACKAGES = Path(oarlock.__file__).parent.parent
+PROGRAM = PACKAGES.parent / "oarlock"
+PATIENCE = 120
+
+_PRELUDE = """
+import os, signal, sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+import oarlock
+from models import *
+
+def thread_count():
+    return len(os.listdir("/proc/self/task"))
+"""
+
+
+def run_python(script, prelude=_PRELUDE):
+    """Gives what the script prints. It must succeed, and say nothing on standard error."""
+    search_path = os.pathsep.join([str(PACKAGES), str(Path(__file__).parent)])
+    result = subprocess.run(
+        [
+            sys.executable,
+            "-W",
+            "ignore::DeprecationWarning",
+            "-c",
+            prelude + textwrap.dedent(script),
+        ],
+        env=os.environ | {"PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def run_cli(*arguments, status=0):
+    result = subprocess.run(
+        [PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=PATIENCE
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
