@@ -14,8 +14,8 @@ INTRODUCTION = """\
 
 `make docs` generates this page from the importer's table.
 
-Each operator has the meaning that it has at the file's own opset. The attributes listed are those of
-all opsets together; a node with any other is refused, since its meaning is not known. A model's own
+Each operator has the meaning that it has at the file's own opset. The attributes listed are those
+of all opsets together; a node with any other is refused, as its meaning is not known. A model's own
 functions are inlined. `oarlock inspect MODEL` lists all that a model uses and Oarlock lacks, and
 [onnx_known_failures.toml](../tests/python/onnx_known_failures.toml) lists the cases of ONNX's test
 suite that do not pass, with the reasons.

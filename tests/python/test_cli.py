@@ -122,7 +122,7 @@ def test_compare_names_the_first_node_that_differs(position):
     nodes = [f"[n{i}] v{i + 1} = Neg(v{i})" for i in range(7)]
     nodes[position] = f"[culprit] v{position + 1} = MatMul(v{position}, w)"
     model = parse(
-        f"(float[8, 256] v0) => (float[8, 256] z, float[8, 256] v7) {{ {' '.join(nodes)} z = Abs(v0) }}",
+        f"(float[8, 256] v0) => (float[] z, float[] v7) {{ {' '.join(nodes)} z = Abs(v0) }}",
         weights={"w": random(256, 256)},
     )
     arguments = ["compare", saved(model), "--against", "reference", "--tolerance", 0]
