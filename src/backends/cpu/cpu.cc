@@ -4,13 +4,24 @@
 #include <string>
 
 #include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/integer/byte_matmul.h"
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/selection/selection.h"
+#include "backends/reference/random_kernel.h"
+#include "program/primitives/indexing.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
+#include "program/primitives/ordering.h"
+#include "program/primitives/quantized.h"
+#include "program/primitives/random.h"
 #include "program/primitives/window.h"
 
 namespace oarlock::cpu {
 namespace {
+
+std::unique_ptr<Kernel> create_random(const KernelRequest& request, Isa) {
+  return reference::create_random_kernel(request.op, "cpu");
+}
 
 struct KernelRow {
   const Primitive* primitive;
@@ -33,6 +44,16 @@ constexpr KernelRow kKernels[] = {
     {&prim::kMatMul, create_matmul},
     {&prim::kConv, create_conv},
     {&prim::kAttention, create_attention},
+    {&prim::kByteMatMul, create_byte_matmul},
+    {&prim::kGatherElements, create_gather_elements},
+    {&prim::kScatterElements, create_scatter_elements},
+    {&prim::kFlatIndex, create_flat_index},
+    {&prim::kCountTrue, create_count_true},
+    {&prim::kFindTrue, create_find_true},
+    {&prim::kArgReduce, create_arg_reduce},
+    {&prim::kTopK, create_top_k},
+    {&prim::kCumulative, create_cumulative},
+    {&prim::kRandom, create_random},
 };
 
 std::vector<Isa> detect_isas() {

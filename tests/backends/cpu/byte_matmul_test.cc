@@ -1,0 +1,42 @@
+#include "backends/cpu/cpu.h"
+#include "base/math.h"
+#include "program/primitives/quantized.h"
+#include "tests/backends/kernel_harness.h"
+
+namespace oarlock::test {
+namespace {
+
+KernelChecker checker_for(cpu::Isa isa) {
+  return {[isa](const KernelRequest& request) { return cpu::create_kernel(request, isa); },
+          {&prim::kByteMatMul, {}}};
+}
+
+TEST(CpuByteMatMul, MatchesTheReferenceAtEveryEdge) {
+  for (const cpu::Isa isa : cpu::available_isas()) {
+    Random random(1);
+    KernelChecker checker = checker_for(isa);
+    for (int trial = 0; trial < 120; ++trial) {
+      const int64_t rows = trial % 10 == 0 ? 101 : random.integer(1, 14);
+      const int64_t columns = random.integer(1, 150);
+      const int64_t groups = random.pick({0, 1, 2, 17});
+      const Tensor a =
+          random.tensor(DType::kUInt8, {random.pick({1, 2}), 1, rows, 4 * groups}, 0, 255);
+      const Tensor b = random.tensor(
+          DType::kInt8, {random.pick({1, 3}), ceil_div(columns, 16), groups, 16, 4}, -128, 127);
+      ASSERT_TRUE(checker.matches_reference({a, b}, {columns}));
+    }
+  }
+}
+
+TEST(CpuByteMatMul, ExtremeValuesDoNotSaturate) {
+  Random random(2);
+  const Tensor a = random.tensor(DType::kUInt8, {1, 400}, 255, 255);
+  const Tensor b = random.tensor(DType::kInt8, {1, 100, 16, 4}, -128, -128);
+  for (const cpu::Isa isa : cpu::available_isas()) {
+    const Tensor y = checker_for(isa).run({a, b}, {1}, {Layout::dense(DType::kInt32, {1, 1})})[0];
+    EXPECT_EQ(y.to_ints()[0], 255 * -128 * 400);
+  }
+}
+
+}  // namespace
+}  // namespace oarlock::test
