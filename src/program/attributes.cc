@@ -102,8 +102,8 @@ void Attributes::hash_into(Hasher& hasher) const {
 
 std::string to_string(const Attributes& attributes) {
   return join(attributes.entries(), ", ", [](const Attributes::Entry& entry) {
-    const auto type =
-        entry.first == "dtype" ? dtype_from_onnx(std::get<int64_t>(entry.second)) : std::nullopt;
+    const int64_t* code = std::get_if<int64_t>(&entry.second);
+    const auto type = entry.first == "dtype" && code ? dtype_from_onnx(*code) : std::nullopt;
     if (type) return fmt::format("dtype={}", name_of(*type));
     return entry.first + "=" + std::visit([](const auto& v) { return print(v); }, entry.second);
   });

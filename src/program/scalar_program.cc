@@ -220,6 +220,7 @@ void ScalarProgram::verify(std::span<const DType> inputs) const {
   for (size_t index = 0; index < code.size(); ++index) {
     const ScalarInstruction& instruction = code[index];
     require(instruction.op <= ScalarOp::kSilu);
+    require(dtype_from_onnx(static_cast<int64_t>(instruction.dtype)).has_value());
     for (int i = 0; i < arity_of(instruction.op); ++i) {
       require(static_cast<size_t>(instruction.operands[i]) < index);
     }
