@@ -14,6 +14,7 @@ OperatorRows elementwise_operators();
 OperatorRows feature_operators();
 OperatorRows generator_operators();
 OperatorRows indexing_operators();
+OperatorRows integer_product_operators();
 OperatorRows loss_operators();
 OperatorRows matrix_operators();
 OperatorRows normalization_operators();
@@ -37,6 +38,7 @@ constexpr OperatorRows (*kFamilies[])() = {
     feature_operators,
     generator_operators,
     indexing_operators,
+    integer_product_operators,
     loss_operators,
     matrix_operators,
     normalization_operators,

@@ -4,24 +4,15 @@
 #include <algorithm>
 
 #include "base/math.h"
+#include "compiler/onnx/ops/axes.h"
 #include "compiler/onnx/ops/selection.h"
 
 namespace oarlock::onnx {
 namespace {
 
-Dims axes_of(Val x, int64_t begin, int64_t end) {
-  return {x->shape().begin() + begin, x->shape().begin() + end};
-}
-
 Dims joined(Dims a, const Dims& b) {
   a.insert(a.end(), b.begin(), b.end());
   return a;
-}
-
-void require_rank(Val x, int least, std::string_view what) {
-  if (x->rank() >= least) return;
-  fail(ErrorKind::kModel, "{} must have rank at least {}, but is {}", what, least,
-       to_string(x->type));
 }
 
 // A vector with one value in [0, greatest] for each entry along `axis` of x, laid along it.
@@ -58,16 +49,17 @@ struct FlatIndexing {
 FlatIndexing flatten_indexing(NodeContext& c, int64_t batch_rank) {
   Builder& b = c.b;
   Val x = c.input(0);
-  Val indices = c.input(1);
-  require_rank(indices, 1, "the indices");
+  Val indices = input_of_rank_at_least(c, 1, 1);
   const int64_t coordinates = c.fixed_size(1, -1);
   if (batch_rank < 0 || batch_rank >= indices->rank() || coordinates > x->rank() - batch_rank) {
     fail(ErrorKind::kModel, "{} cannot index {} with {} batch axes", to_string(indices->type),
          to_string(x->type), batch_rank);
   }
-  const Dims indexed = axes_of(x, batch_rank, batch_rank + coordinates);
-  const Dims row_shape = axes_of(x, batch_rank + coordinates, x->rank());
-  Dims batch = axes_of(x, 0, batch_rank);
+  const auto first = static_cast<int>(batch_rank);
+  const auto end = static_cast<int>(batch_rank + coordinates);
+  const Dims indexed = sizes_between(x, first, end);
+  const Dims row_shape = sizes_between(x, end, x->rank());
+  Dims batch = sizes_between(x, 0, first);
   Val positions = b.apply(prim::kFlatIndex, {indices}, {}, indexed);
   if (batch_rank > 0) {
     batch.resize(positions->rank(), 1);
@@ -160,13 +152,12 @@ Vals lower_compress(NodeContext& c) {
 
 // For the last two axes of x, the number of the diagonal that each element is on.
 Val diagonals(Builder& b, Val x) {
-  require_rank(x, 2, "the input");
   return b.sub(b.iota(x->dim(-1), 1, 2), b.iota(x->dim(-2), 0, 2));
 }
 
 Vals lower_trilu(NodeContext& c) {
   Builder& b = c.b;
-  Val x = c.input(0);
+  Val x = input_of_rank_at_least(c, 0, 2);
   Val k = c.has_input(1) ? b.reshape(c.input(1), {}) : b.from_dim(0);
   Val diagonal = diagonals(b, x);
   Val kept = c.flag("upper", true) ? b.less_equal(k, diagonal) : b.less_equal(diagonal, k);
