@@ -162,7 +162,8 @@ Tensor to_tensor(nb::handle object, const Declaration& input, Lenders& lenders) 
     if (std::string_view("OUST").find(kind) != std::string_view::npos) {
       return to_string_tensor(array, input);
     }
-    refuse(input, fmt::format("an array of {}", from_python_text(nb::str(array.attr("dtype")))));
+    const nb::handle dtype = reinterpret_cast<PyObject*>(PyArray_DESCR(as_array(array)));
+    refuse(input, fmt::format("an array of {}", from_python_text(nb::str(dtype))));
   }
   if (!can_borrow(as_array(array))) array = native_copy(as_array(array));
   lenders.add(array);

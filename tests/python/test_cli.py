@@ -101,10 +101,8 @@ def test_generated_inputs_follow_the_sizes_of_given_ones():
 
 def test_profile():
     found = report("profile", "mlp.onnx", "--runs", 4, "--trace", "trace.json")
-    assert [(row["node"], row["calls"]) for row in found["kernels"]] == [
-        ("first", 4),
-        ("second", 4),
-    ]
+    calls = {node: row["calls"] for row in found["kernels"] for node in row["nodes"]}
+    assert calls == {"first": 4, "activation": 4, "second": 4}
     assert json.loads(Path("trace.json").read_text())["traceEvents"]
     assert "GFLOP/s" in run_cli("profile", "mlp.onnx").stdout
 
@@ -143,7 +141,7 @@ def test_devices_and_version():
 def test_timeout():
     np.savez("feeds.npz", **counter_feeds(FOREVER))
     result = run_cli("run", saved(COUNTER), "-i", "feeds.npz", "--timeout", 0.05, status=1)
-    assert "time" in result.stderr
+    assert "within 0.05 s" in result.stderr
 
 
 def test_ctrl_c():
@@ -191,7 +189,7 @@ def test_wrong_usage(arguments, message):
         ("bench mlp.onnx --shape x=1x65", "64"),
         ("bench mlp.onnx --shape z=1", "unknown input 'z'"),
         ("bench mlp.onnx --shape x=1x64 -i x.npy", "both"),
-        ("bench mlp.onnx --shape x=9999999999999x64", "memory"),
+        ("bench mlp.onnx --shape x=9999999999999x64", "too large"),
         ("profile mlp.onnx --trace absent/trace.json", "cannot write"),
     ],
 )
