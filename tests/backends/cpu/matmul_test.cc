@@ -47,6 +47,7 @@ TEST(CpuMatMul, EveryEpilogueOnEveryPath) {
         ASSERT_TRUE(product_matches(random, m, 19, 83, form, epilogue));
       }
       ASSERT_TRUE(product_matches(random, 14, 0, 21, form, epilogue));
+      ASSERT_TRUE(product_matches(random, 14, 35, 1, form, epilogue));
       ASSERT_TRUE(product_matches(random, 14, 5, 1, form, epilogue));
     }
   }
@@ -60,6 +61,7 @@ TEST(CpuMatMul, BlocksEachAxis) {
       EXPECT_TRUE(product_matches(random, 4, 70, 1111, form, 2, left));
       EXPECT_TRUE(product_matches(random, 11, 530, 150, form, 9, left));
       EXPECT_TRUE(product_matches(random, 20, 1030, 70, form, 4, left));
+      EXPECT_TRUE(product_matches(random, 75, 601, 3, form, 9, left));
       EXPECT_TRUE(product_matches(random, 499, 21, 90, form, 3, left));
     }
   }

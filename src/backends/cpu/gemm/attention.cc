@@ -137,9 +137,8 @@ class AttentionKernel final : public GemmKernel {
   Work start(const Block& block, std::byte* scratch, int worker) const {
     const int64_t batch = block.batch / groups_;
     const int64_t group = block.batch % groups_;
-    const Matrix keys = k_.at(batch, group);
     const Work work{block.rows,
-                    {keys.data, keys.column_stride, keys.row_stride},
+                    k_.at(batch, group).transposed(),
                     v_.at(batch, group),
                     queries_scratch_.in(scratch, worker),
                     sums_.in(scratch, worker),

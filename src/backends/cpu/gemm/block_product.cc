@@ -19,6 +19,8 @@ constexpr int64_t kLineBytes = 64;
 constexpr int64_t kStreamedDepth = 16;
 // Up to this many rows, dot products beat packing a transposed right side.
 constexpr int64_t kMostDotRows = 4;
+// Up to this many columns, they beat filling a vector up with zeros.
+constexpr int64_t kMostDotColumns = 4;
 // How far a lone tile of rows fetches ahead in each panel.
 constexpr int64_t kStreamAheadBytes = 2048;
 // The rest of the epilogue waits for this many results, to spread the cost of a call.
@@ -67,7 +69,9 @@ class BlockMultiplier {
 
   void run() {
     const bool in_place = p_.a.table || p_.a.matrix.column_stride == 1;
-    if (p_.packed.data) {
+    if (p_.columns <= kMostDotColumns && p_.a.depth >= kPanel && tiles_ > 1) {
+      for_each_slice(kSliceDepth, &BlockMultiplier::narrow);
+    } else if (p_.packed.data) {
       // A lone tile uses nothing twice, so there is nothing to block for.
       for_each_slice(tiles_ == 1 && in_place ? depth_ : kSliceDepth, &BlockMultiplier::packed);
     } else if (p_.b.column_stride == 1 && tiles_ <= 2) {
@@ -146,12 +150,41 @@ class BlockMultiplier {
     const int64_t chunk = round_up(kChunkFloats / (2 * depth_ + 1) + 1, 8);
     for (int64_t column = 0; column < p_.columns; column += chunk) {
       for (int64_t row = 0; row < p_.rows; ++row) {
-        kernels_.dot(p_.a.matrix.from(row, 0).data, p_.b.from(0, column).data, p_.b.column_stride,
-                     std::min(chunk, p_.columns - column), depth_, p_.c.from(row, column).data);
+        kernels_.dot({{p_.b.from(0, column).data, p_.b.column_stride}, depth_},
+                     std::min(chunk, p_.columns - column), p_.a.matrix.from(row, 0).data,
+                     p_.c.from(row, column).data, 1);
       }
     }
     if (p_.c.finish) kernels_.store({p_.c.data, p_.c.row_stride}, p_.c, p_.rows, p_.columns);
     if (p_.epilogue) p_.epilogue->run_rest(p_.c, p_.rows, p_.columns, p_.epilogue_scratch);
+  }
+
+  void narrow(const Slice& slice) {
+    constexpr int64_t kRows = 64;
+    const Matrix b = p_.packed.data ? Matrix{p_.packed.data, p_.packed.row_stride} : p_.b;
+    alignas(kLineBytes) float columns[kMostDotColumns][kSliceDepth];
+    kernels_.copy(b.from(slice.start, 0).transposed(), p_.columns, slice.depth(), columns[0],
+                  kSliceDepth);
+    const Target c = target_of(slice);
+    for (int64_t row = 0; row < p_.rows; row += kRows) {
+      const int64_t rows = std::min(kRows, p_.rows - row);
+      float sums[kRows * kMostDotColumns];
+      for (int64_t column = 0; column < p_.columns; ++column) {
+        kernels_.dot(slice.a.from(row), rows, columns[column], sums + column, kMostDotColumns);
+      }
+      kernels_.store({sums, kMostDotColumns}, c.from(row, 0), rows, p_.columns);
+    }
+    if (is_last(slice) && p_.epilogue)
+      p_.epilogue->run_rest(c, p_.rows, p_.columns, p_.epilogue_scratch);
+  }
+
+  bool is_last(const Slice& slice) const { return slice.start + slice.depth() == depth_; }
+
+  Target target_of(const Slice& slice) const {
+    Target c = p_.c;
+    c.accumulate |= slice.start > 0;
+    if (!is_last(slice)) c.finish = nullptr;
+    return c;
   }
 
   void pack_and_multiply(const Slice& slice, int64_t column, int64_t columns) const {
@@ -162,11 +195,8 @@ class BlockMultiplier {
   // `prefetch` is that of the first tile.
   void multiply_chunk(const Slice& slice, const Panels& b, int64_t column, int64_t columns,
                       Prefetch prefetch) const {
-    const bool last = slice.start + slice.depth() == depth_;
-    const bool has_rest = last && p_.epilogue && p_.epilogue->has_rest();
-    Target c = p_.c.from(0, column);
-    c.accumulate |= slice.start > 0;
-    if (!last) c.finish = nullptr;
+    const bool has_rest = is_last(slice) && p_.epilogue && p_.epilogue->has_rest();
+    const Target c = target_of(slice).from(0, column);
     // The last tiles are each a row short, since one very short tile would be slow.
     const int64_t most_rows = tiles_ == 1 ? p_.rows : ceil_div(p_.rows, tiles_);
     const int64_t full_tiles = p_.rows - (most_rows - 1) * tiles_;

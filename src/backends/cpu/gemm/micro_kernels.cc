@@ -11,34 +11,38 @@ HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::gemm::HWY_NAMESPACE {
 namespace {
 
-template <int kCount>
-HWY_INLINE void dot_some(const float* a, const float* b, int64_t b_stride, int64_t depth,
-                         float* c) {
-  Floats sums[kCount][1];
+template <int kRows>
+HWY_INLINE void dot_tile(const Rows& a, int64_t row, const float* b, float* c, int64_t c_stride) {
+  const int64_t depth = a.depth;
+  const int64_t next_tile = kRows * a.matrix.row_stride;
+  Floats sums[kRows][1];
   clear_tile(sums);
-  int64_t k = 0;
-  for (; k + kLanes <= depth; k += kLanes) {
-    const Floats left = LoadFloats(a + k);
-    OARLOCK_UNROLLED for (int j = 0; j < kCount; ++j) {
-      const float* right = b + j * b_stride + k;
-      __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(right) +
-                                                       kCount * b_stride * sizeof(float)));
-      sums[j][0] = hn::MulAdd(left, LoadFloats(right), sums[j][0]);
+  for (int64_t segment = 0; segment < a.segments; ++segment, b += depth) {
+    const float* left[kRows];
+    OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) left[r] = a.run(row + r, segment);
+    int64_t k = 0;
+    for (; k + kLanes <= depth; k += kLanes) {
+      const Floats right = LoadFloats(b + k);
+      OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
+        if (next_tile != 0) prefetch_line(left[r], k + next_tile);
+        add_product(sums[r][0], LoadFloats(left[r] + k), right);
+      }
+    }
+    if (k < depth) {
+      const Floats right = LoadFirst(b + k, depth - k);
+      OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
+        add_product(sums[r][0], LoadFirst(left[r] + k, depth - k), right);
+      }
     }
   }
-  if (k < depth) {
-    const Floats left = LoadFirst(a + k, depth - k);
-    OARLOCK_UNROLLED for (int j = 0; j < kCount; ++j) {
-      sums[j][0] = hn::MulAdd(left, LoadFirst(b + j * b_stride + k, depth - k), sums[j][0]);
-    }
-  }
-  OARLOCK_UNROLLED for (int j = 0; j < kCount; ++j) c[j] = HorizontalSum(sums[j][0]);
+  OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) c[(row + r) * c_stride] =
+      HorizontalSum(sums[r][0]);
 }
 
-void dot(const float* a, const float* b, int64_t b_stride, int64_t count, int64_t depth, float* c) {
-  int64_t j = 0;
-  for (; j + 8 <= count; j += 8) dot_some<8>(a, b + j * b_stride, b_stride, depth, c + j);
-  for (; j < count; ++j) dot_some<1>(a, b + j * b_stride, b_stride, depth, c + j);
+void dot(const Rows& a, int64_t rows, const float* b, float* c, int64_t c_stride) {
+  int64_t row = 0;
+  for (; row + 8 <= rows; row += 8) dot_tile<8>(a, row, b, c, c_stride);
+  for (; row < rows; ++row) dot_tile<1>(a, row, b, c, c_stride);
 }
 
 template <int kRows, int kVectors, bool kPartial>

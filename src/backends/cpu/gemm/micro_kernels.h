@@ -27,9 +27,8 @@ struct MicroKernels {
   void (*multiply)(const Rows& a, const Panels& b, const Target& c, int64_t rows, int64_t columns,
                    const Prefetch& prefetch);
 
-  // c[j] = the dot product of `a` and the `depth` elements at b + j * b_stride, for j < count.
-  void (*dot)(const float* a, const float* b, int64_t b_stride, int64_t count, int64_t depth,
-              float* c);
+  // c[r * c_stride] = the dot product of row r of a and the vector b. Columns are adjacent.
+  void (*dot)(const Rows& a, int64_t rows, const float* b, float* c, int64_t c_stride);
 
   // c[r][j] = the sum over the segments s of a's table of a[r][s][j] * weights[s][j], for
   // j < a.depth.

@@ -90,10 +90,7 @@ HWY_NOINLINE void multiply_strips(const Rows& a, const Panels& b, const Target& 
     uintptr_t fetch = reinterpret_cast<uintptr_t>(right) + prefetch.ahead;
     for (int64_t segment = 0; segment < a.segments; ++segment) {
       const float* left[kRows];
-      OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
-        left[r] = a.table ? a.table[segment * a.table_stride + r] + a.offset
-                          : a.matrix.data + r * a.matrix.row_stride;
-      }
+      OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) left[r] = a.run(r, segment);
       int64_t k = 0;
       for (; k + 4 <= depth; k += 4) {
         for (int64_t i = prefetch.count; i > 0; --i, fetch += prefetch.step) {

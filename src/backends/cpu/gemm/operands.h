@@ -16,6 +16,7 @@ struct Matrix {
   Matrix from(int64_t row, int64_t column) const {
     return {data + row * row_stride + column * column_stride, row_stride, column_stride};
   }
+  Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
 // A matrix whose columns are adjacent within each panel.
@@ -40,6 +41,11 @@ struct Rows {
   const float* const* table = nullptr;
   int64_t table_stride = 0;
   int64_t offset = 0;
+
+  const float* run(int64_t row, int64_t segment) const {
+    return table ? table[segment * table_stride + row] + offset
+                 : matrix.data + row * matrix.row_stride;
+  }
 
   Rows from(int64_t row) const {
     Rows rest = *this;
