@@ -97,13 +97,9 @@ Vals lower_tf_idf_vectorizer(NodeContext& c) {
   }
   if (mode == "IDF") y = b.min(y, 1);
   if (mode != "TF" && !c.numbers("weights").empty()) {
-    // The specification orders the weights as the pool, but ONNX Runtime, the reference evaluator
-    // and so the files in use order them as the output. That needs one weight for each column.
-    Val weights = vector_of(b, c.numbers("weights"));
-    if (weights->dim(0) != width) {
-      weights = scatter_elements(b, b.full({width}, DType::kFloat32, 0), vector_of(b, columns),
-                                 weights, 0);
-    }
+    // The weights go by the pool, as in the specification. onnx.reference takes them by column.
+    Val weights = scatter_elements(b, b.full({width}, DType::kFloat32, 0), vector_of(b, columns),
+                                   vector_of(b, c.numbers("weights")), 0);
     y = b.mul(y, weights);
   }
   return {x->rank() == 2 ? y : b.squeeze(y, {0})};
