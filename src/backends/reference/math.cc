@@ -96,9 +96,12 @@ void reduce(const Operation& op, const KernelArgs& args) {
 void softmax(std::vector<double>& row, bool logarithm) {
   double top = -std::numeric_limits<double>::infinity();
   for (const double x : row) top = std::max(top, x);
-  double sum = 0;
-  for (const double x : row) sum += std::exp(x - top);
-  for (double& x : row) x = logarithm ? x - top - std::log(sum) : std::exp(x - top) / sum;
+  // The sum less 1, since adding a maximum's term would round the smallest ones away.
+  auto excess = static_cast<double>(std::ranges::count(row, top) - 1);
+  for (const double x : row) excess += x - top == 0 ? 0 : std::exp(x - top);
+  for (double& x : row) {
+    x = logarithm ? x - top - std::log1p(excess) : std::exp(x - top) / (excess + 1);
+  }
 }
 
 // Replaces each line of input 0 along the axis by what `change` makes of it.

@@ -62,6 +62,42 @@ float exponentiate_row(const float* x, int64_t length, float top, float* y) {
   return HorizontalSum(total);
 }
 
+// A sum of e^(x - top) for a logarithm. The maxima are counted apart, since adding their terms
+// would round away the smallest ones, which are all that a confident row's logarithm consists of.
+struct LogSum {
+  HWY_INLINE LogSum() : maxima(Splat(0)), others(Splat(0)), earlier(Splat(0)) {}
+
+  HWY_INLINE void add(Floats shifted, int64_t index) {
+    const auto is_maximum = hn::Eq(shifted, Splat(0));
+    maxima = hn::Add(maxima, hn::IfThenElseZero(is_maximum, Splat(1)));
+    others = hn::Add(others, hn::IfThenZeroElse(is_maximum, ExpOfNonPositive(shifted)));
+    if (index % kSumTerms == 0) {
+      earlier = hn::Add(earlier, others);
+      others = Splat(0);
+    }
+  }
+  HWY_INLINE Floats log_of_each_lane() const {
+    return Log1p(hn::Add(hn::Sub(maxima, Splat(1)), hn::Add(earlier, others)));
+  }
+  HWY_INLINE float log_of_all() const {
+    return std::log1p(HorizontalSum(maxima) - 1 + HorizontalSum(hn::Add(earlier, others)));
+  }
+
+  Floats maxima;
+  Floats others;
+  Floats earlier;
+};
+
+float log_sum_of_row(const float* x, int64_t length, float top) {
+  LogSum sum;
+  int64_t i = 0;
+  for (; i + kLanes <= length; i += kLanes)
+    sum.add(hn::Sub(LoadFloats(x + i), Splat(top)), i / kLanes);
+  if (i < length)
+    sum.add(hn::Sub(LoadFirstOr(Splat(-kInfinity), x + i, length - i), Splat(top)), 0);
+  return sum.log_of_all();
+}
+
 // `factor` is the logarithm of the sum, or its reciprocal.
 template <bool kPartial>
 HWY_INLINE void FinishSoftmax(const float* x, int64_t count, bool logarithm, Floats top,
@@ -81,8 +117,8 @@ void softmax_rows(const float* input, const Extent& extent, bool logarithm, floa
     for (int64_t r = 0; r < count; ++r) tops[r] = row_max(input + (first + r) * stride, length);
     for (int64_t r = 0; r < count; ++r) {
       const int64_t at = (first + r) * stride;
-      const float sum = exponentiate_row(input + at, length, tops[r], output + at);
-      factors[r] = logarithm ? std::log(sum) : 1 / sum;
+      factors[r] = logarithm ? log_sum_of_row(input + at, length, tops[r])
+                             : 1 / exponentiate_row(input + at, length, tops[r], output + at);
     }
     for (int64_t r = 0; r < count; ++r) {
       const float* x = input + (first + r) * stride;
@@ -98,10 +134,8 @@ void softmax_rows(const float* input, const Extent& extent, bool logarithm, floa
 }
 
 template <bool kPartial>
-void softmax_strip(const float* x, const Extent strip, bool logarithm, float* y) {
+HWY_INLINE Floats ExponentiateStrip(const float* x, const Extent strip, Floats top, float* y) {
   const auto [rows, count, stride] = strip;
-  Floats top = Splat(-kInfinity);
-  for (int64_t r = 0; r < rows; ++r) top = hn::Max(top, LoadPart<kPartial>(x + r * stride, count));
   Floats total = Splat(0);
   for (int64_t r = 0; r < rows;) {
     Floats sum = Splat(0);
@@ -113,7 +147,26 @@ void softmax_strip(const float* x, const Extent strip, bool logarithm, float* y)
     }
     total = hn::Add(total, sum);
   }
-  const Floats factor = logarithm ? Log(total) : hn::Div(Splat(1), total);
+  return total;
+}
+
+template <bool kPartial>
+HWY_INLINE Floats LogSumOfStrip(const float* x, const Extent strip, Floats top) {
+  const auto [rows, count, stride] = strip;
+  LogSum sum;
+  for (int64_t r = 0; r < rows; ++r)
+    sum.add(hn::Sub(LoadPart<kPartial>(x + r * stride, count), top), r);
+  return sum.log_of_each_lane();
+}
+
+template <bool kPartial>
+void softmax_strip(const float* x, const Extent strip, bool logarithm, float* y) {
+  const auto [rows, count, stride] = strip;
+  Floats top = Splat(-kInfinity);
+  for (int64_t r = 0; r < rows; ++r) top = hn::Max(top, LoadPart<kPartial>(x + r * stride, count));
+  const Floats factor = logarithm
+                            ? LogSumOfStrip<kPartial>(x, strip, top)
+                            : hn::Div(Splat(1), ExponentiateStrip<kPartial>(x, strip, top, y));
   for (int64_t r = 0; r < rows; ++r)
     FinishSoftmax<kPartial>(x + r * stride, count, logarithm, top, factor, y + r * stride);
 }
