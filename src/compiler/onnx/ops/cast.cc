@@ -1,5 +1,7 @@
 // Conversions between element types.
+#include "base/element.h"
 #include "compiler/onnx/ops/strings.h"
+#include "compiler/onnx/ops/widening.h"
 
 namespace oarlock::onnx {
 namespace {
@@ -27,6 +29,14 @@ Val cast_to_exponent(NodeContext& c, Val x) {
   return b.cast(b.cast(code, DType::kUInt8), DType::kFloat8E8M0, kBitcast);
 }
 
+// ONNX leaves a float that does not fit undefined. It becomes 0, as in ml_dtypes and so in
+// ONNX's reference implementation.
+Val cast_float_to_small_integer(Builder& b, Val x, DType to) {
+  x = widen(b, x);
+  Val fits = b.map(kAnd, {b.less(lowest_finite(to) - 1, x), b.less(x, max_finite(to) + 1)});
+  return b.cast(b.where(fits, x, 0), to);
+}
+
 Val convert(NodeContext& c, DType to) {
   if (c.any_input(0)->type.kind == TypeKind::kTensor && c.any_input(0)->dtype() == to) {
     return c.any_input(0);
@@ -34,6 +44,9 @@ Val convert(NodeContext& c, DType to) {
   Val x = c.input(0);
   if (to == DType::kString || x->dtype() == DType::kString) return cast_string(c.b, x, to);
   if (to == DType::kFloat8E8M0) return cast_to_exponent(c, x);
+  if (is_float(x->dtype()) && is_integer(to) && info_of(to).bits < 8) {
+    return cast_float_to_small_integer(c.b, x, to);
+  }
   const bool saturates = is_float(to) && info_of(to).bits == 8 && c.flag("saturate", true);
   return c.b.cast(x, to, saturates ? kSaturatingCast : kCast);
 }

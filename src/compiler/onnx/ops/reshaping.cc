@@ -33,11 +33,14 @@ Dims resolve_shape(Val x, const Dims& requested, bool allow_zero) {
              to_string(requested), to_string(x->type));
       }
     }
-    if (axis < have.size() && shape[axis] == have[axis]) {
-      have[axis] = 1;
-    } else {
-      given = given * select(is_wildcard[axis], 1, shape[axis]);
+    Dim stays = 0;
+    if (axis < have.size()) {
+      // Sizes are compared at run time only where the entry is not a plain size anyway.
+      stays = !is_wildcard[axis].is_constant() ? is_equal(shape[axis], have[axis])
+                                               : Dim(shape[axis] == have[axis]);
+      have[axis] = select(stays, 1, have[axis]);
     }
+    given = given * select(max(stays, is_wildcard[axis]), 1, shape[axis]);
   }
   const Dim rest = floor_div(product(have), given);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
