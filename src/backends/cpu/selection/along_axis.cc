@@ -24,7 +24,41 @@ using BandLoop = void (*)(const Band& band, const void* input, void* output);
 // Whether `value` takes over from an earlier `leader`.
 template <bool kLargest, class T>
 bool beats(T value, T leader) {
-  return !(kLargest ? value <= leader : value >= leader) && !std::isnan(leader);
+  return int{!(kLargest ? value <= leader : value >= leader)} & int{!std::isnan(leader)};
+}
+
+template <bool kLargest, class T>
+int64_t find_in_line(const T* x, int64_t length, int64_t step) {
+  T leader = x[0];
+  int64_t position = 0;
+  for (int64_t i = 1; i < length; ++i) {
+    if (kLargest ? x[i * step] <= leader : x[i * step] >= leader) [[likely]] {
+      continue;
+    }
+    if (std::isnan(leader)) break;
+    leader = x[i * step];
+    position = i;
+  }
+  return position;
+}
+
+constexpr int64_t kLanes = 16;
+
+// A fixed number of lines, and no branch, so that the compiler vectorises it.
+template <bool kLargest, class T>
+void find_in_lanes(const T* x, int32_t length, int64_t step, int64_t* positions) {
+  T leaders[kLanes];
+  int32_t found[kLanes] = {};
+  std::copy_n(x, kLanes, leaders);
+  for (int32_t i = 1; i < length; ++i) {
+    for (int64_t j = 0; j < kLanes; ++j) {
+      const T value = x[i * step + j];
+      const bool takes_over = beats<kLargest>(value, leaders[j]);
+      found[j] += (i - found[j]) & -int32_t{takes_over};
+      leaders[j] = takes_over ? value : leaders[j];
+    }
+  }
+  std::copy_n(found, kLanes, positions);
 }
 
 template <bool kLargest, class T>
@@ -32,36 +66,11 @@ void find_extremes(const Band& band, const void* input, void* output) {
   const auto [length, step, width] = band;
   const auto* x = static_cast<const T*>(input);
   auto* positions = static_cast<int64_t*>(output);
-  if (width == 1) {
-    T leader = x[0];
-    *positions = 0;
-    for (int64_t i = 1; i < length; ++i) {
-      if (!beats<kLargest>(x[i * step], leader)) [[likely]] {
-        continue;
-      }
-      leader = x[i * step];
-      *positions = i;
-    }
-  } else {
-    // The leaders are found first, since a minimum or maximum needs no branch.
-    T leaders[kBandWidth];
-    std::copy_n(x, width, leaders);
-    for (int64_t i = 1; i < length; ++i) {
-      const T* row = x + i * step;
-      for (int64_t j = 0; j < width; ++j) {
-        const T better = kLargest ? std::max(leaders[j], row[j]) : std::min(leaders[j], row[j]);
-        leaders[j] = std::isnan(row[j]) ? row[j] : better;
-      }
-    }
-    std::fill_n(positions, width, 0);
-    for (int64_t i = length - 1; i >= 0; --i) {
-      const T* row = x + i * step;
-      for (int64_t j = 0; j < width; ++j) {
-        const int64_t is_leader = int64_t{row[j] == leaders[j]} | int64_t{std::isnan(row[j])};
-        positions[j] += (i - positions[j]) & -is_leader;
-      }
-    }
+  int64_t line = 0;
+  for (; line + kLanes <= width && length <= INT32_MAX; line += kLanes) {
+    find_in_lanes<kLargest>(x + line, static_cast<int32_t>(length), step, positions + line);
   }
+  for (; line < width; ++line) positions[line] = find_in_line<kLargest>(x + line, length, step);
   for (int64_t j = 0; j < width && step < 0; ++j) positions[j] = length - 1 - positions[j];
 }
 

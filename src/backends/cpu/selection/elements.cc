@@ -68,7 +68,10 @@ void run_loop(const Run& shared) {
   const auto* indices = reinterpret_cast<const Index*>(run.indices);
   if (run.index_step != 0 || run.data_step != 1 || run.item_step != 1) {
     for (int64_t i = 0; i < run.count; ++i) {
-      const int64_t position = checked_index(indices[i * run.index_step], run.axis_size);
+      int64_t position = indices[i * run.index_step];
+      if (static_cast<uint64_t>(position) >= static_cast<uint64_t>(run.axis_size)) [[unlikely]] {
+        position = checked_index(position, run.axis_size);
+      }
       Action::apply(data[position * run.axis_stride + i * run.data_step], items[i * run.item_step]);
     }
     return;

@@ -41,6 +41,9 @@ struct Line {
 
 using LineLoop = void (*)(const Line&);
 
+// Up to this many comparisons, every element is compared with every candidate.
+constexpr int64_t kShortWork = 512;
+
 template <bool kLargest, class T, class Candidate>
 void select_line(const Line& line) {
   constexpr int kHalf = 4 * sizeof(Candidate);
@@ -53,19 +56,33 @@ void select_line(const Line& line) {
     return Candidate{kLargest ? ~key : key} << kHalf | static_cast<uint64_t>(i);
   };
 
-  int64_t next = 0;
-  for (; next < capacity; ++next) candidates[next] = candidate_at(next);
-  for (int64_t count = capacity; count > k;) {
-    std::nth_element(candidates, candidates + k - 1, candidates + count);
-    const T worst = x[position_of(candidates[k - 1]) * step];
-    for (count = k; next < length && count < capacity; ++next) {
-      if (kLargest ? x[next * step] <= worst : x[next * step] >= worst) [[likely]] {
-        continue;
+  if (length <= kShortWork / k) {
+    // Each element sinks through the sorted candidates, without a branch to mispredict.
+    std::fill_n(candidates, k, ~Candidate{0});
+    for (int64_t next = 0; next < length; ++next) {
+      Candidate sinking = candidate_at(next);
+      for (int64_t i = 0; i < k; ++i) {
+        const Candidate held = candidates[i];
+        const Candidate better = sinking < held ? sinking : held;
+        candidates[i] = better;
+        sinking ^= held ^ better;
       }
-      candidates[count++] = candidate_at(next);
     }
+  } else {
+    int64_t next = 0;
+    for (; next < capacity; ++next) candidates[next] = candidate_at(next);
+    for (int64_t count = capacity; count > k;) {
+      std::nth_element(candidates, candidates + k - 1, candidates + count);
+      const T worst = x[position_of(candidates[k - 1]) * step];
+      for (count = k; next < length && count < capacity; ++next) {
+        if (kLargest ? x[next * step] <= worst : x[next * step] >= worst) [[likely]] {
+          continue;
+        }
+        candidates[count++] = candidate_at(next);
+      }
+    }
+    std::sort(candidates, candidates + k);
   }
-  std::sort(candidates, candidates + k);
   for (int64_t i = 0; i < k; ++i) {
     positions[i * step] = position_of(candidates[i]);
     static_cast<T*>(values)[i * step] = x[positions[i * step] * step];

@@ -150,17 +150,18 @@ Vals lower_compress(NodeContext& c) {
   return {compress(c.b, x, c.input(1), c.integer("axis", 0))};
 }
 
-// For the last two axes of x, the number of the diagonal that each element is on.
-Val diagonals(Builder& b, Val x) {
-  return b.sub(b.iota(x->dim(-1), 1, 2), b.iota(x->dim(-2), 0, 2));
+// For each row of the matrices in x, the column in which diagonal `k` crosses it.
+Val diagonal_columns(Builder& b, Val x, Val k) {
+  constexpr double kBeyondAnySize = 0x1p62;
+  return b.add(b.iota(x->dim(-2), 0, 2), b.min(k, kBeyondAnySize));
 }
 
 Vals lower_trilu(NodeContext& c) {
   Builder& b = c.b;
   Val x = input_of_rank_at_least(c, 0, 2);
-  Val k = c.has_input(1) ? b.reshape(c.input(1), {}) : b.from_dim(0);
-  Val diagonal = diagonals(b, x);
-  Val kept = c.flag("upper", true) ? b.less_equal(k, diagonal) : b.less_equal(diagonal, k);
+  Val edge = diagonal_columns(b, x, c.has_input(1) ? b.reshape(c.input(1), {}) : b.from_dim(0));
+  Val column = b.iota(x->dim(-1), 1, 2);
+  Val kept = c.flag("upper", true) ? b.less_equal(edge, column) : b.less_equal(column, edge);
   return {b.where(kept, x, zero_of(b, x->dtype()))};
 }
 
@@ -168,8 +169,8 @@ Vals lower_eye_like(NodeContext& c) {
   Builder& b = c.b;
   Val x = c.input(0);
   if (x->rank() != 2) fail(ErrorKind::kModel, "expected a matrix, not {}", to_string(x->type));
-  Val is_one = b.equal(diagonals(b, x), b.from_dim(c.integer("k", 0)));
-  return {b.cast(is_one, c.dtype("dtype", x->dtype()))};
+  Val ones = diagonal_columns(b, x, b.from_dim(c.integer("k", 0)));
+  return {b.cast(b.equal(ones, b.iota(x->dim(1), 1, 2)), c.dtype("dtype", x->dtype()))};
 }
 
 Vals lower_array_feature_extractor(NodeContext& c) {
