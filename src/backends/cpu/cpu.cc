@@ -6,6 +6,7 @@
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/integer/byte_matmul.h"
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/layers.h"
 #include "backends/cpu/selection/selection.h"
 #include "backends/reference/random_kernel.h"
 #include "program/primitives/indexing.h"
@@ -14,6 +15,8 @@
 #include "program/primitives/ordering.h"
 #include "program/primitives/quantized.h"
 #include "program/primitives/random.h"
+#include "program/primitives/sampling.h"
+#include "program/primitives/signal.h"
 #include "program/primitives/window.h"
 
 namespace oarlock::cpu {
@@ -41,6 +44,12 @@ constexpr KernelRow kKernels[] = {
     {&prim::kNorm, create_norm},
     {&prim::kPool, create_pool},
     {&prim::kOverlapAdd, create_overlap_add},
+    {&prim::kResample, create_resample},
+    {&prim::kSample, create_sample},
+    {&prim::kBoxPool, create_box_pool},
+    {&prim::kRecurrent, create_recurrent},
+    {&prim::kLinearAttention, create_linear_attention},
+    {&prim::kFourier, create_fourier},
     {&prim::kMatMul, create_matmul},
     {&prim::kConv, create_conv},
     {&prim::kAttention, create_attention},

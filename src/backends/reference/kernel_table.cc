@@ -11,6 +11,8 @@
 #include "program/primitives/ordering.h"
 #include "program/primitives/quantized.h"
 #include "program/primitives/random.h"
+#include "program/primitives/sampling.h"
+#include "program/primitives/signal.h"
 #include "program/primitives/strings.h"
 #include "program/primitives/window.h"
 
@@ -68,6 +70,13 @@ constexpr Entry kKernels[] = {
     {&prim::kConv, run_conv},
     {&prim::kPool, run_pool},
     {&prim::kOverlapAdd, run_overlap_add},
+
+    {&prim::kResample, run_resample},
+    {&prim::kSample, run_sample},
+    {&prim::kBoxPool, run_box_pool},
+    {&prim::kRecurrent, run_recurrent},
+    {&prim::kLinearAttention, run_linear_attention},
+    {&prim::kFourier, run_fourier},
 };
 // clang-format on
 

@@ -26,6 +26,12 @@ KernelFunction run_byte_matmul, run_pack_digits, run_unpack_digits, run_decode_b
 
 KernelFunction run_conv, run_pool, run_overlap_add;
 
+KernelFunction run_resample, run_sample, run_box_pool, run_recurrent, run_linear_attention,
+    run_fourier;
+
+// Throws an input error unless each is in [0, steps].
+void check_sequence_lengths(std::span<const int32_t> lengths, int64_t steps);
+
 // Applies the operation's epilogue, if it has one, to output 0 in place.
 void apply_epilogue(const Operation& op, const KernelArgs& args, size_t first_extra);
 

@@ -6,6 +6,7 @@
 namespace oarlock::onnx {
 
 OperatorRows activation_operators();
+OperatorRows attention_operators();
 OperatorRows cast_operators();
 OperatorRows control_operators();
 OperatorRows convolution_operators();
@@ -17,19 +18,29 @@ OperatorRows indexing_operators();
 OperatorRows integer_product_operators();
 OperatorRows loss_operators();
 OperatorRows matrix_operators();
+OperatorRows microsoft_attention_operators();
+OperatorRows microsoft_operators();
 OperatorRows normalization_operators();
 OperatorRows ordering_operators();
 OperatorRows pooling_operators();
 OperatorRows quantization_operators();
 OperatorRows random_operators();
+OperatorRows recurrent_operators();
 OperatorRows reduction_operators();
 OperatorRows reshaping_operators();
+OperatorRows resize_operators();
+OperatorRows sampling_operators();
+OperatorRows scan_operators();
+OperatorRows sequence_operators();
+OperatorRows signal_operators();
 OperatorRows slicing_operators();
+OperatorRows stateful_operators();
 OperatorRows string_operators();
 
 // clang-format off
 constexpr OperatorRows (*kFamilies[])() = {
     activation_operators,
+    attention_operators,
     cast_operators,
     control_operators,
     convolution_operators,
@@ -41,14 +52,23 @@ constexpr OperatorRows (*kFamilies[])() = {
     integer_product_operators,
     loss_operators,
     matrix_operators,
+    microsoft_attention_operators,
+    microsoft_operators,
     normalization_operators,
     ordering_operators,
     pooling_operators,
     quantization_operators,
     random_operators,
+    recurrent_operators,
     reduction_operators,
     reshaping_operators,
+    resize_operators,
+    sampling_operators,
+    scan_operators,
+    sequence_operators,
+    signal_operators,
     slicing_operators,
+    stateful_operators,
     string_operators,
 };
 // clang-format on
