@@ -15,7 +15,7 @@ namespace gemm {
 namespace {
 
 // Each block of rows packs the keys and values anew.
-constexpr int64_t kMostBlockRows = 384;
+constexpr int64_t kMostBlockRows = 768;
 constexpr int64_t kFewestBlockKeys = 64;
 constexpr int64_t kMostBlockKeys = 512;
 
@@ -154,10 +154,12 @@ class AttentionKernel final : public GemmKernel {
       const int64_t count = std::min(block.rows - row, queries_ - query);
       kernels_.copy(q_.at(batch, head).from(query, 0), count, depth_, work.queries + row * depth_,
                     depth_);
+      const Matrix mask = mask_.at(batch, head);
+      const int64_t output_stride = heads_ * width_;
+      float* output = output_ + batch * queries_ * output_stride + head * width_;
       for (const int64_t end = row + count; row < end; ++row, ++query) {
         work.softmax[row] = {nullptr, -INFINITY, 0, 1};
-        work.places[row] = {mask_.at(batch, head).from(query, 0).data,
-                            output_ + ((batch * queries_ + query) * heads_ + head) * width_};
+        work.places[row] = {mask.from(query, 0).data, output + query * output_stride};
       }
     }
     return work;
@@ -179,7 +181,9 @@ class AttentionKernel final : public GemmKernel {
       softmax_step_(work.scores, block_keys_, work.softmax + row, rows, count);
       for (int64_t i = row; key > 0 && i < row + rows; ++i) {
         float* sums = work.sums + i * sum_stride_;
-        if (work.softmax[i].correction != 1) scale_row(sums, work.softmax[i].correction, sums);
+        if (work.softmax[i].correction != 1) {
+          kernels_.scale(sums, work.softmax[i].correction, sums, width_);
+        };
       }
       multiply({{work.scores, block_keys_}, count}, values, work.packed_values,
                {work.sums + row * sum_stride_, sum_stride_, key > 0}, rows, width_);
@@ -210,17 +214,12 @@ class AttentionKernel final : public GemmKernel {
     }
   }
 
-  void scale_row(const float* source, float factor, float* target) const {
-    const Finish scaling{.scale = factor, .has_scale = true};
-    kernels_.store({source}, {target, 0, false, &scaling}, 1, width_);
-  }
-
   void finish(const Work& work) const {
     const float* unweighted = nullptr;
     for (int64_t row = 0; row < work.rows; ++row) {
       float* output = work.places[row].output;
       if (const float sum = work.softmax[row].sum; sum > 0) {
-        scale_row(work.sums + row * sum_stride_, 1 / sum, output);
+        kernels_.scale(work.sums + row * sum_stride_, 1 / sum, output, width_);
       } else if (!zero_nan_rows_) {
         std::fill_n(output, width_, NAN);
       } else if (unweighted) {

@@ -103,6 +103,14 @@ void pack_adjacent_columns(const Matrix& source, int64_t rows, int64_t columns, 
   }
 }
 
+void scale(const float* source, float factor, float* target, int64_t count) {
+  const Floats by = Splat(factor);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes)
+    StoreFloats(hn::Mul(LoadFloats(source + i), by), target + i);
+  if (i < count) StoreFirst(hn::Mul(LoadFirst(source + i, count - i), by), target + i, count - i);
+}
+
 double spin(int64_t rounds) {
   // Volatile, so that the compiler can neither work the result out nor drop it.
   volatile float opaque = 0.5f;
@@ -124,6 +132,7 @@ constexpr MicroKernels kMicroKernels{.lanes = kLanes,
                                      .depthwise = depthwise,
                                      .pack_adjacent_columns = pack_adjacent_columns,
                                      .store = store_block,
+                                     .scale = scale,
                                      .spin = spin};
 
 }  // namespace

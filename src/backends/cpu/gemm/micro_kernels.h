@@ -39,6 +39,9 @@ struct MicroKernels {
   // Passes finished sums on to c, which they may be themselves. Their columns are adjacent.
   void (*store)(const Matrix& sums, const Target& c, int64_t rows, int64_t columns);
 
+  // target = source * factor. They may be the same.
+  void (*scale)(const float* source, float factor, float* target, int64_t count);
+
   // Does nothing but multiply and add, `rounds` times over. Gives the number of operations.
   double (*spin)(int64_t rounds);
 

@@ -76,7 +76,7 @@ template <int kSide, bool kPartial>
 HWY_INLINE void input_vector(const float* const* pixels, int64_t channel, int64_t count,
                              float* points, int64_t point_stride) {
   Floats half[kSide][kSide];
-  for (int x = 0; x < kSide; ++x) {
+  OARLOCK_UNROLLED for (int x = 0; x < kSide; ++x) {
     Floats column[kSide];
     OARLOCK_UNROLLED for (int y = 0; y < kSide; ++y) {
       const float* source = pixels[y * kSide + x] + channel;
@@ -86,7 +86,7 @@ HWY_INLINE void input_vector(const float* const* pixels, int64_t channel, int64_
     OARLOCK_UNROLLED for (int y = 0; y < kSide; ++y) half[y][x] = column[y];
   }
   points += channel;
-  for (int y = 0; y < kSide; ++y) {
+  OARLOCK_UNROLLED for (int y = 0; y < kSide; ++y) {
     Floats line[kSide];
     OARLOCK_UNROLLED for (int x = 0; x < kSide; ++x) line[x] = half[y][x];
     transform_input(line);
