@@ -10,7 +10,7 @@ export PYTHONPATH := $(CURDIR)/build/python
 # Each step uses every core by itself, and benchmarks must run alone.
 .NOTPARALLEL:
 .PHONY: build help setup configure demo docs zoo bench test test-cpp test-python test-all test-slow \
-	test-tsan test-asan lint lint-format lint-layers lint-python lint-tidy format clean
+	test-tsan test-asan test-arm lint lint-format lint-layers lint-python lint-tidy format clean
 
 build: configure ## Build the library, build/oarlock, build/python/oarlock and the tests
 	ninja -C build -j$(JOBS)
@@ -44,7 +44,7 @@ test-cpp: build
 test-python: build
 	"$(PYTHON)" -m pytest -m "not slow"
 
-test-all: test test-slow test-tsan test-asan ## Run every test
+test-all: test test-slow test-tsan test-asan test-arm ## Run every test
 
 test-slow: build zoo ## Test the real models, and installing with pip
 	"$(PYTHON)" -m pytest -m slow
@@ -63,6 +63,10 @@ test-tsan test-asan: test-%: setup
 	$(FIXED_ADDRESSES) ninja -C build/$* -j$(JOBS)
 	TSAN_OPTIONS=halt_on_error=1 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
 		$(FIXED_ADDRESSES) $(CTEST) --test-dir build/$*
+
+test-arm: ## Cross-compile the back ends for 64-bit Arm, and test them under QEMU
+	@tools/setup.sh "$(CACHE)/venv" g++-aarch64-linux-gnu qemu-user
+	tools/test_arm.sh "$(CACHE)/arm64" $(JOBS)
 
 CXX_FILES = find $(wildcard src include python tests bench examples) -type f \
 	\( -name '*.cc' -o -name '*.c' -o -name '*.h' -o -name '*.hpp' \) -print0

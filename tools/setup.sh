@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what building and testing need, and does nothing when it is all there.
-# Usage: tools/setup.sh FOLDER_OF_THE_VIRTUAL_ENVIRONMENT
+# Usage: tools/setup.sh FOLDER_OF_THE_VIRTUAL_ENVIRONMENT [FURTHER_PACKAGE...]
 set -euo pipefail
 
 venv=${1:?Give the folder of the virtual environment}
@@ -9,7 +9,7 @@ packages=(
   g++ cmake ninja-build ccache clang-format clang-tidy
   libhwy-dev libprotozero-dev libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev
   libre2-dev libgtest-dev libgmock-dev libbenchmark-dev libtbb-dev zlib1g-dev
-  python3-dev python3-venv
+  python3-dev python3-venv "${@:2}"
 )
 
 install_packages() {

@@ -102,12 +102,13 @@ template <class Tag, class T>
 HWY_INLINE void TransposeBlocks(Tag tag, const T* from, int64_t from_stride, T* to,
                                 int64_t to_stride) {
   constexpr int kSide = kBlockLanes<T>;
+  constexpr int kRounds = std::countr_zero(unsigned{kSide});
   hn::Vec<Tag> v[kSide];
 #pragma GCC unroll 16
   for (int i = 0; i < kSide; ++i)
     v[i] = LoadBlocks(tag, from + i * from_stride, kSide * from_stride);
 #pragma GCC unroll 4
-  for (int round = 0; round < std::countr_zero(unsigned{kSide}); ++round) {
+  for (int round = 0; round < kRounds; ++round) {
     hn::Vec<Tag> shuffled[kSide];
 #pragma GCC unroll 8
     for (int i = 0; i < kSide / 2; ++i) {
