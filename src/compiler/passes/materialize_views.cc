@@ -1,16 +1,15 @@
 // Views cost nothing until something cannot take their strides. Then one kernel, the copy, serves
 // for every transpose, slice and broadcast, and for any chain of them.
 #include <algorithm>
+#include <unordered_set>
 
 #include "compiler/passes/passes.h"
+#include "compiler/passes/views.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
 
 namespace oarlock::passes {
 namespace {
-
-using ir::Node;
-using ir::Val;
 
 // Whether the view of a dense tensor is dense, whatever the symbols are.
 bool keeps_density(const Node& view) {
@@ -18,11 +17,8 @@ bool keeps_density(const Node& view) {
   const Val output = view.output();
   if (view.is(prim::kReshape)) return true;
   if (view.is(prim::kBroadcast)) return input->type.count() == output->type.count();
-  if (view.is(prim::kTranspose)) {
-    Ints moved = view.attributes().ints("perm");
-    std::erase_if(moved, [&](int64_t axis) { return input->dim(axis) == 1; });
-    return std::ranges::is_sorted(moved);
-  }
+  if (view.is(prim::kTranspose))
+    return moves_nothing(input->shape(), view.attributes().ints("perm"));
   // A slice: sizes of 1, then one run of consecutive indices, then whole axes.
   bool leading = true;
   for (int axis = 0; axis < output->rank(); ++axis) {
@@ -43,9 +39,14 @@ class ViewMaterializer {
  public:
   explicit ViewMaterializer(ir::Module& module) : module_(module), facts_(module.value_count()) {}
 
-  void run(ir::Block& block) {
-    find_copies(block);
-    insert_copies(block);
+  void run() {
+    for (Val result : module_.prepare.results) prepared_.insert(result);
+    find_copies(module_.prepare);
+    // The results of `prepare` are dense by the time that `main` sees them.
+    for (Val result : module_.prepare.results) facts_[result->id].is_strided = false;
+    find_copies(module_.main);
+    insert_copies(module_.prepare);
+    insert_copies(module_.main);
   }
 
  private:
@@ -67,6 +68,19 @@ class ViewMaterializer {
     return !(user.is(prim::kMap) && facts.is_turned);
   }
 
+  // As code generation has it.
+  bool ends_region(const Node& node) const {
+    const auto is_prepared = [&](Val output) { return prepared_.contains(output); };
+    return node.op.primitive->has(kIsControl) || std::ranges::any_of(node.outputs, is_prepared);
+  }
+
+  void describe_view(const Node& view) {
+    const Facts& input = facts_[view.inputs[0]->id];
+    const bool inherits = input.is_strided && !input.needs_copy;
+    facts_[view.output()->id] = {region_, inherits || !keeps_density(view),
+                                 (inherits && input.is_turned) || turns_last_axis(view)};
+  }
+
   void find_copies(const ir::Block& block) {
     ++region_;
     for (const Node* node : block.nodes) {
@@ -74,13 +88,8 @@ class ViewMaterializer {
         if (!takes_as_it_is(*node, i)) facts_[node->inputs[i]->id].needs_copy = true;
       }
       for (const ir::Block& inner : node->blocks) find_copies(inner);
-      // Code generation ends a region here.
-      if (node->op.primitive->has(kIsControl)) ++region_;
-      if (!node->op.primitive->has(kIsView)) continue;
-      const Facts& input = facts_[node->inputs[0]->id];
-      const bool inherits = input.is_strided && !input.needs_copy;
-      facts_[node->output()->id] = {region_, inherits || !keeps_density(*node),
-                                    (inherits && input.is_turned) || turns_last_axis(*node)};
+      if (node->op.primitive->has(kIsView)) describe_view(*node);
+      if (ends_region(*node)) ++region_;
     }
     for (Val result : block.results) facts_[result->id].needs_copy |= facts_[result->id].is_strided;
     ++region_;
@@ -120,11 +129,12 @@ class ViewMaterializer {
 
   ir::Module& module_;
   std::vector<Facts> facts_;
+  std::unordered_set<Val> prepared_;
   int32_t region_ = 0;
 };
 
 }  // namespace
 
-void materialize_views(ir::Module& module) { ViewMaterializer(module).run(module.main); }
+void materialize_views(ir::Module& module) { ViewMaterializer(module).run(); }
 
 }  // namespace oarlock::passes

@@ -1,4 +1,5 @@
-// The passes over the IR. Each takes time linear in the size of the module.
+// The passes over the IR, in the order in which they first run. Each takes time linear in the size
+// of the module.
 #pragma once
 
 #include "compiler/ir/ir.h"
@@ -6,11 +7,45 @@
 
 namespace oarlock::passes {
 
-// Everything between import and code generation. Without `optimize`, only what is not optional.
+// Everything between import and code generation. Without `optimize`, only dead code elimination and
+// materialize_views(), which are not optional.
 void run_pipeline(ir::Module& module, const Target& target, bool optimize);
 
 // Removes nodes whose outputs and symbols nothing needs.
 void eliminate_dead_code(ir::Module& module);
+
+// Moves reshapes ahead of the transposes and slices that they follow, so that those stay views.
+void simplify_views(ir::Module& module);
+
+void eliminate_common_subexpressions(ir::Module& module);
+
+// Finds layer and RMS norms, GELU and SiLU where they are spelled out.
+void recognize_functions(ir::Module& module);
+
+void recognize_attention(ir::Module& module);
+
+// Moves transposes later until they meet and cancel, so that images stay channels-last from one
+// convolution to the next.
+void choose_layouts(ir::Module& module);
+
+// Folds a constant scale and shift for each channel, such as a batch norm, into the weights and
+// bias of the convolution or product before it.
+void fold_channel_scales(ir::Module& module);
+
+// Moves single constants into scalar programs, and turns small powers into products.
+void simplify_maps(ir::Module& module);
+
+// Moves elementwise work into the product or convolution that it follows.
+void fuse_epilogues(ir::Module& module);
+
+// Merges elementwise nodes.
+void fuse_maps(ir::Module& module);
+
+// Rearranges constant weights as the CPU's kernels want them.
+void pack_weights(ir::Module& module);
+
+// Moves all that depends on constants alone into `prepare`. Only materialize_views() may follow.
+void fold_constants(ir::Module& module);
 
 // Inserts a copy wherever a strided view meets something that needs a dense tensor.
 void materialize_views(ir::Module& module);

@@ -1,0 +1,103 @@
+#include "compiler/passes/rewriter.h"
+
+#include <algorithm>
+
+namespace oarlock::passes {
+namespace {
+
+void for_each_use(const ir::Block& block, FunctionRef<void(Val)> visit) {
+  std::ranges::for_each(block.results, visit);
+  for (const Node* node : block.nodes) {
+    std::ranges::for_each(node->inputs, visit);
+    for (const ir::Block& inner : node->blocks) for_each_use(inner, visit);
+  }
+}
+
+void follow_replacements(Vals& values) {
+  for (Val& value : values) {
+    while (value->replacement) value = value->replacement;
+  }
+}
+
+void drop_dead_nodes(ir::Block& block) {
+  std::erase_if(block.nodes, [](const Node* node) { return node->is_dead; });
+  for (Node* node : block.nodes) std::ranges::for_each(node->blocks, drop_dead_nodes);
+}
+
+}  // namespace
+
+void Rewriter::run(ir::Module& module, Rule rule) {
+  for_each_use(module.main, [](Val value) { value->uses = 0; });
+  for_each_use(module.main, [](Val value) { ++value->uses; });
+  Rewriter(module, module.main, nullptr).sweep(rule);
+  drop_dead_nodes(module.main);
+}
+
+Node* Rewriter::sole(Val value, const Primitive& primitive) const {
+  return value->uses == 1 && is_local(value) ? value->produced_by(primitive) : nullptr;
+}
+
+bool Rewriter::can_see(const Node& node) const {
+  return !node.is_dead && (node.owner == &block_ || (parent_ && parent_->can_see(node)));
+}
+
+void Rewriter::sweep(Rule rule) {
+  for (Node* node : block_.nodes) {
+    node->owner = &block_;
+    follow_replacements(node->inputs);
+    for (ir::Block& inner : node->blocks) Rewriter(b.module(), inner, this).sweep(rule);
+    const size_t first_new = nodes_.size();
+    b.origins = node->origins;
+    Val replacement = node->is_pure() ? rule(*this, *node) : nullptr;
+    if (replacement) {
+      replace(*node, replacement, first_new);
+    } else {
+      nodes_.resize(first_new);
+      nodes_.push_back(node);
+    }
+  }
+  follow_replacements(block_.results);
+  block_.nodes = std::move(nodes_);
+}
+
+void Rewriter::replace(Node& node, Val replacement, size_t first_new) {
+  const std::span created(nodes_.begin() + static_cast<ptrdiff_t>(first_new), nodes_.end());
+  for (Node* fresh : created) {
+    fresh->owner = &block_;
+    for (Val input : fresh->inputs) ++input->uses;
+  }
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    Val old = node.outputs[i];
+    old->replacement = i == 0 ? replacement : replacement->producer->outputs[i];
+    OARLOCK_ASSERT(old->replacement->dtype() == old->dtype() &&
+                   old->replacement->rank() == old->rank());
+    old->replacement->uses += std::exchange(old->uses, 0);
+  }
+  // The last new kernel answers for the nodes that it makes unnecessary.
+  const auto is_kernel = [](const Node* fresh) { return !fresh->op.primitive->has(kIsView); };
+  const auto heir = std::find_if(created.rbegin(), created.rend(), is_kernel);
+  remove_if_unused(&node, heir == created.rend() ? nullptr : &(*heir)->origins);
+  for (Node* fresh : created) remove_if_unused(fresh, nullptr);
+}
+
+void Rewriter::remove_if_unused(Node* node, ir::Origins* heir) {
+  constexpr size_t kMostOrigins = 64;
+  std::vector<Node*> pending{node};
+  while (!pending.empty()) {
+    node = pending.back();
+    pending.pop_back();
+    const auto is_used = [](Val output) { return output->uses > 0; };
+    if (node->is_dead || !node->is_pure() || std::ranges::any_of(node->outputs, is_used)) continue;
+    node->is_dead = true;
+    for (Val input : node->inputs) {
+      if (--input->uses == 0 && input->producer) pending.push_back(input->producer);
+    }
+    if (!heir || node->op.primitive->has(kIsView)) continue;
+    for (const int32_t origin : ir::Origins(node->origins)) {
+      if (heir->size() < kMostOrigins && std::ranges::find(*heir, origin) == heir->end())
+        heir->push_back(origin);
+    }
+  }
+}
+
+}  // namespace oarlock::passes
