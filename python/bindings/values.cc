@@ -190,6 +190,10 @@ PyArray_Descr* descriptor_of(DType type) {
 // With null `data` the array allocates its own.
 nb::object new_array(const Tensor& tensor, void* data) {
   static_assert(std::is_same_v<npy_intp, int64_t>);
+  if (tensor.rank() > NPY_MAXDIMS) {
+    fail(ErrorKind::kModel, "a result has {} axes, but NumPy allows {}", tensor.rank(),
+         NPY_MAXDIMS);
+  }
   PyArray_Descr* descriptor = descriptor_of(tensor.dtype());
   Py_INCREF(descriptor);
   return checked(PyArray_NewFromDescr(&PyArray_Type, descriptor, tensor.rank(),

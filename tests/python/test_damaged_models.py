@@ -24,7 +24,7 @@ BATCH_SIZE = 2500
 LARGEST_MODEL = 20_000
 MEMORY_LIMIT = 3 << 30
 RUN_SECONDS = 2
-HANG_SECONDS = 60
+HANG_SECONDS = 30
 INTEGERS = [0, 1, 2, 3, 5, 7, -1, -2, -5, 2**31 - 1, -(2**31), 2**40, 2**63 - 1, -(2**63)]
 NUMBERS = [0.0, -1.0, 0.5, 1e30, float("inf"), float("nan")]
 

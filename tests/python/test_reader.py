@@ -152,6 +152,11 @@ class TestGraphs:
         assert session.run({"x": X})["y"].tolist() == [-2, 4]
         assert session.run({"x": X, "w": -X})["y"].tolist() == [0, 0]
 
+    def test_of_two_initializers_with_one_name_the_last_counts(self):
+        model = giving(numpy_helper.from_array(-X))
+        model.graph.initializer.append(numpy_helper.from_array(X, "w"))
+        assert run(model).tolist() == X.tolist()
+
     def test_newer_versions_and_the_default_domain_by_name(self):
         model = onnx.load_from_string(RELU)
         model.ir_version = 99

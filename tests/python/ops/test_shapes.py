@@ -78,6 +78,28 @@ def test_shape_arithmetic_is_compiled_once():
         assert results["positions"].tolist() == list(range(length))
 
 
+def test_slices_of_relative_positions_keep_plain_sizes():
+    graph = """(float[n] x) => (float[n] y) {
+        n = Shape(x)
+        last = Sub(n, one)
+        span = Add(n, last)
+        offsets = Expand(five, span)
+        tail = Slice(offsets, last, span)
+        y = Add(tail, x)
+    }"""
+    model = parse(graph, weights={"one": ints(1), "five": np.float32(5)})
+    assert "select" not in oarlock.compile(model, optimize=False).text()
+    for size in (1, 2, 5):
+        x = random(size)
+        np.testing.assert_array_equal(oarlock.Session(model).run({"x": x})["y"], x + 5)
+
+
+def test_more_axes_than_numpy_has():
+    with pytest.raises(oarlock.ModelError, match="65 axes"):
+        graph = "(float[1] x) => (float[] y) { y = Reshape(x, shape) }"
+        oarlock.Session(parse(graph, weights={"shape": ints(*[1] * 65)})).run({"x": random(1)})
+
+
 @pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
 @pytest.mark.parametrize("pads", [(1, 2, 0, 1), (-1, 2, 1, -2), (0, -1, -1, 0), (0, 0, 0, 0)])
 def test_pad_crops_first(mode, pads):

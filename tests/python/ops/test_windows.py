@@ -109,7 +109,7 @@ def test_what_cannot_work_is_refused():
     x, w = random(1, 2, 4, 4), random(3, 2, 3, 3)
     check_refused("Conv", x[:, :1], w, match="1 channels, but the weight expects 2")
     check_refused("Conv", x[:, :, :2], w, match="window spans 3")
-    check_refused("Conv", x, w, random(2), match="reshape")
+    check_refused("Conv", x, w, random(2), match="shape")
     check_refused("Conv", x, w, strides=[0, 1], match="strides")
     check_refused("Conv", x, w, group=0, match="groups")
     check_refused("Conv", x, w, kernel_shape=[2, 2], match="kernel_shape")

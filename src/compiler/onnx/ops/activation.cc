@@ -1,5 +1,7 @@
 // Activation functions, as chains of elementwise steps that the passes fuse.
 #include "compiler/onnx/ops/axes.h"
+#include "compiler/onnx/ops/named_activation.h"
+#include "compiler/onnx/ops/operands.h"
 #include "compiler/onnx/ops/widening.h"
 
 namespace oarlock::onnx {
@@ -8,14 +10,21 @@ namespace {
 using enum ScalarOp;
 
 // Works on a native float type.
-using Activation = Val (*)(NodeContext&, Val x);
+using Formula = Val (*)(NodeContext&, Val x);
 
-Val exponential_unit(Builder& b, Val x, double alpha) {
-  return b.where(b.less(x, 0), b.mul(b.map(kExpm1, {x}), alpha), x);
-}
-
-Val clamped_line(Builder& b, Val x, double slope, double offset) {
-  return b.max(b.min(b.add(b.mul(x, slope), offset), 1), 0);
+// One of those that recurrent operators can name too, under the operator's own name.
+Val named(NodeContext& c, Val x) {
+  const auto given = [&](std::string_view name) {
+    return c.has(name) ? Doubles{c.number(name)} : Doubles{};
+  };
+  const Doubles alpha = given("alpha");
+  const Doubles beta = given("beta");
+  std::span<const double> alphas = alpha;
+  std::span<const double> betas = beta;
+  Activation activation(c.node.op_type);
+  activation.take_alpha(alphas);
+  activation.take_beta(betas);
+  return activation.apply(c.b, x);
 }
 
 Val celu(NodeContext& c, Val x) {
@@ -24,24 +33,16 @@ Val celu(NodeContext& c, Val x) {
   return c.b.where(c.b.less(x, 0), curve, x);
 }
 
-Val elu(NodeContext& c, Val x) { return exponential_unit(c.b, x, c.number("alpha", 1)); }
-
 Val gelu(NodeContext& c, Val x) {
-  const std::string form = c.text("approximate", "none");
-  if (form != "none" && form != "tanh") {
-    fail(ErrorKind::kModel, "'approximate' must be none or tanh, not '{}'", form);
-  }
-  return c.b.map(form == "tanh" ? kGeluTanh : kGelu, {x});
+  return c.b.map(choice(c, "approximate", {"none", "tanh"}) == "tanh" ? kGeluTanh : kGelu, {x});
 }
 
-Val hard_sigmoid(NodeContext& c, Val x) {
-  return clamped_line(c.b, x, c.number("alpha", 0.2F), c.number("beta", 0.5));
+Val hard_swish(NodeContext& c, Val x) {
+  return c.b.mul(x, c.b.min(c.b.max(c.b.add(c.b.mul(x, 1.0 / 6), 0.5), 0), 1));
 }
 
-Val hard_swish(NodeContext& c, Val x) { return c.b.mul(x, clamped_line(c.b, x, 1.0 / 6, 0.5)); }
-
-Val leaky_relu(NodeContext& c, Val x) {
-  return c.b.where(c.b.less(x, 0), c.b.mul(x, c.number("alpha", 0.01F)), x);
+Val parametric_softplus(NodeContext& c, Val x) {
+  return c.b.mul(c.b.map(kSoftplus, {c.b.mul(x, c.number("beta"))}), c.number("alpha"));
 }
 
 Val mish(NodeContext& c, Val x) { return c.b.mul(x, c.b.map(kTanh, {c.b.map(kSoftplus, {x})})); }
@@ -50,7 +51,7 @@ Val selu(NodeContext& c, Val x) {
   const bool is_rounded = c.opset() < 6;
   const double alpha = c.number("alpha", is_rounded ? 1.6732F : 1.67326319217681884765625);
   const double gamma = c.number("gamma", is_rounded ? 1.0507F : 1.05070102214813232421875);
-  return c.b.mul(exponential_unit(c.b, x, alpha), gamma);
+  return c.b.mul(c.b.where(c.b.less(x, 0), c.b.mul(c.b.map(kExpm1, {x}), alpha), x), gamma);
 }
 
 Val shrink(NodeContext& c, Val x) {
@@ -60,31 +61,23 @@ Val shrink(NodeContext& c, Val x) {
   return c.b.where(c.b.less(x, -threshold), c.b.add(x, bias), upper);
 }
 
-Val softsign(NodeContext& c, Val x) { return c.b.div(x, c.b.add(c.b.map(kAbs, {x}), 1)); }
-
 Val swish(NodeContext& c, Val x) {
   const double alpha = c.number("alpha", 1);
   if (alpha == 1) return c.b.map(kSilu, {x});
   return c.b.mul(x, c.b.map(kSigmoid, {c.b.mul(x, alpha)}));
 }
 
-Val thresholded_relu(NodeContext& c, Val x) {
-  return c.b.where(c.b.less(c.number("alpha", 1), x), x, 0);
-}
-
-template <Activation kActivation>
+template <Formula kFormula>
 Vals lower_activation(NodeContext& c) {
   Val x = c.input(0);
-  return {c.b.cast(kActivation(c, widen_to_float(c.b, x)), x->dtype())};
+  return {c.b.cast(kFormula(c, widen_to_float(c.b, x)), x->dtype())};
 }
 
-template <Activation kActivation>
+template <Formula kFormula>
 Vals lower_gated(NodeContext& c) {
   Val gate = c.input(0);
-  Val value = c.input(1);
-  check_broadcasts_to(value, gate, "the value");
-  check_broadcasts_to(gate, value, "the gate");
-  return {c.b.cast(c.b.mul(kActivation(c, widen(c.b, gate)), widen(c.b, value)), gate->dtype())};
+  Val value = required_wide_input(c, 1, gate->shape());
+  return {c.b.cast(c.b.mul(kFormula(c, widen(c.b, gate)), value), gate->dtype())};
 }
 
 Vals lower_relu(NodeContext& c) { return {c.b.max(c.input(0), 0)}; }
@@ -101,22 +94,25 @@ Vals lower_prelu(NodeContext& c) {
 }
 
 constexpr OperatorRow kRows[] = {
+    {"Affine", lower_activation<named>, "alpha beta"},
     {"Celu", lower_activation<celu>, "alpha"},
-    {"Elu", lower_activation<elu>, "alpha"},
+    {"Elu", lower_activation<named>, "alpha"},
     {"GeGLU", lower_gated<gelu>, "approximate"},
     {"Gelu", lower_activation<gelu>, "approximate"},
-    {"HardSigmoid", lower_activation<hard_sigmoid>, "alpha beta"},
+    {"HardSigmoid", lower_activation<named>, "alpha beta"},
     {"HardSwish", lower_activation<hard_swish>},
-    {"LeakyRelu", lower_activation<leaky_relu>, "alpha"},
+    {"LeakyRelu", lower_activation<named>, "alpha"},
     {"Mish", lower_activation<mish>},
     {"PRelu", lower_prelu},
+    {"ParametricSoftplus", lower_activation<parametric_softplus>, "alpha beta"},
     {"Relu", lower_relu},
+    {"ScaledTanh", lower_activation<named>, "alpha beta"},
     {"Selu", lower_activation<selu>, "alpha gamma"},
     {"Shrink", lower_activation<shrink>, "bias lambd"},
-    {"Softsign", lower_activation<softsign>},
+    {"Softsign", lower_activation<named>},
     {"SwiGLU", lower_gated<swish>, "alpha"},
     {"Swish", lower_activation<swish>, "alpha"},
-    {"ThresholdedRelu", lower_activation<thresholded_relu>, "alpha"},
+    {"ThresholdedRelu", lower_activation<named>, "alpha"},
 };
 
 }  // namespace

@@ -41,15 +41,6 @@ Val align_with_axis(Builder& b, Val x, int axis, int rank) {
   return b.reshape(x, std::move(shape));
 }
 
-Val input_of_rank_at_least(const NodeContext& c, int index, int least) {
-  Val x = c.input(index);
-  if (x->rank() < least) {
-    fail(ErrorKind::kModel, "input '{}' must have at least {} axes, but is {}",
-         c.node.inputs[index], least, to_string(x->type));
-  }
-  return x;
-}
-
 void check_broadcasts_to(Val operand, Val target, std::string_view what) {
   bool fits = operand->rank() <= target->rank();
   for (int axis = -1; fits && axis >= -operand->rank(); --axis) {

@@ -21,9 +21,6 @@ Val merge_axes_from(Builder& b, Val x, int first);
 // `rank`.
 Val align_with_axis(Builder& b, Val x, int axis, int rank);
 
-// Input `index`, which must have at least `least` axes.
-Val input_of_rank_at_least(const NodeContext& c, int index, int least);
-
 // Refuses an `operand` that would visibly enlarge `target` if the two were broadcast together.
 void check_broadcasts_to(Val operand, Val target, std::string_view what);
 

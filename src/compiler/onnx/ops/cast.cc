@@ -1,5 +1,6 @@
 // Conversions between element types.
 #include "base/element.h"
+#include "compiler/onnx/ops/operands.h"
 #include "compiler/onnx/ops/strings.h"
 #include "compiler/onnx/ops/widening.h"
 
@@ -14,10 +15,7 @@ Val cast_to_exponent(NodeContext& c, Val x) {
   constexpr double kOneExponent = 0x1p52;
   constexpr int kBiasDifference = 1023 - 127;
   constexpr int kNan = 255;
-  const std::string mode = c.text("round_mode", "up");
-  if (mode != "up" && mode != "nearest" && mode != "down") {
-    fail(ErrorKind::kModel, "'round_mode' must be up, nearest or down, not '{}'", mode);
-  }
+  const std::string mode = choice(c, "round_mode", {"up", "nearest", "down"});
   const double rounding = mode == "up" ? kOneExponent - 1 : mode == "down" ? 0 : kOneExponent / 2;
 
   Builder& b = c.b;

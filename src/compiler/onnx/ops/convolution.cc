@@ -1,5 +1,6 @@
 // Convolution and its transpose. The primitives are channels-last; the passes cancel the moves.
 #include "compiler/onnx/ops/axes.h"
+#include "compiler/onnx/ops/operands.h"
 #include "compiler/onnx/ops/sliding_window.h"
 #include "compiler/onnx/ops/widening.h"
 #include "program/primitives/window.h"
@@ -19,7 +20,7 @@ SlidingWindow window_of_weight(const NodeContext& c) {
 
 // From a wide, channels-last result without its bias.
 Vals finish(NodeContext& c, Val y) {
-  if (c.has_input(2)) y = c.b.add(y, c.b.reshape(widen(c.b, c.input(2)), {y->dim(-1)}));
+  if (c.has_input(2)) y = c.b.add(y, wide_input(c, 2, {y->dim(-1)}));
   return {c.b.move_axis(c.b.cast(y, c.input(0)->dtype()), -1, 1)};
 }
 

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "compiler/onnx/ops/axes.h"
+#include "compiler/onnx/ops/operands.h"
 #include "compiler/onnx/ops/widening.h"
 
 namespace oarlock::onnx {

@@ -12,14 +12,15 @@ OperatorRows control_operators();
 OperatorRows convolution_operators();
 OperatorRows einsum_operators();
 OperatorRows elementwise_operators();
+OperatorRows experimental_operators();
 OperatorRows feature_operators();
 OperatorRows generator_operators();
 OperatorRows indexing_operators();
 OperatorRows integer_product_operators();
 OperatorRows loss_operators();
 OperatorRows matrix_operators();
-OperatorRows microsoft_attention_operators();
 OperatorRows microsoft_operators();
+OperatorRows microsoft_attention_operators();
 OperatorRows normalization_operators();
 OperatorRows ordering_operators();
 OperatorRows pooling_operators();
@@ -46,14 +47,15 @@ constexpr OperatorRows (*kFamilies[])() = {
     convolution_operators,
     einsum_operators,
     elementwise_operators,
+    experimental_operators,
     feature_operators,
     generator_operators,
     indexing_operators,
     integer_product_operators,
     loss_operators,
     matrix_operators,
-    microsoft_attention_operators,
     microsoft_operators,
+    microsoft_attention_operators,
     normalization_operators,
     ordering_operators,
     pooling_operators,

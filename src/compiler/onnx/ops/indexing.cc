@@ -5,6 +5,7 @@
 
 #include "base/math.h"
 #include "compiler/onnx/ops/axes.h"
+#include "compiler/onnx/ops/operands.h"
 #include "compiler/onnx/ops/selection.h"
 
 namespace oarlock::onnx {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/onnx/ops/axes.h"
+#include "compiler/onnx/ops/operands.h"
 #include "compiler/onnx/ops/quantization.h"
 #include "compiler/onnx/ops/sliding_window.h"
 #include "program/primitives/math.h"

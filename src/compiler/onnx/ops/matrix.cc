@@ -2,25 +2,19 @@
 #include <cmath>
 
 #include "compiler/onnx/ops/axes.h"
+#include "compiler/onnx/ops/operands.h"
 #include "compiler/onnx/ops/selection.h"
 #include "compiler/onnx/ops/widening.h"
 
 namespace oarlock::onnx {
 namespace {
 
-void check_rank(const NodeContext& c, int index, int rank) {
-  if (c.input(index)->rank() == rank) return;
-  fail(ErrorKind::kModel, "input '{}' must have {} axes, but is {}", c.node.inputs[index], rank,
-       to_string(c.input(index)->type));
-}
-
 Vals lower_matmul(NodeContext& c) { return {c.b.matmul(c.input(0), c.input(1))}; }
 
 Vals lower_gemm(NodeContext& c) {
   Builder& b = c.b;
-  check_rank(c, 1, 2);
   Val left = widen(b, c.input(0));
-  Val right = widen(b, c.input(1));
+  Val right = widen(b, input_of_rank(c, 1, 2));
   if (c.flag("transA") && left->rank() > 1) left = b.move_axis(left, -1, -2);
   if (c.flag("transB")) right = b.move_axis(right, -1, -2);
   const double alpha = c.number("alpha", 1);
@@ -41,16 +35,16 @@ Vals lower_gemm(NodeContext& c) {
 
 // One product for each group, over the rows that chose it, so that no weight is ever copied.
 Vals lower_grouped_matmul(NodeContext& c) {
-  check_rank(c, 0, 2);
-  check_rank(c, 1, 3);
-  check_rank(c, 2, 2);
-  Val x = widen(c.b, c.input(0));
-  Val weights = widen(c.b, c.input(1));
+  Val x = widen(c.b, input_of_rank(c, 0, 2));
+  Val weights = widen(c.b, input_of_rank(c, 1, 3));
   if (c.flag("transB")) weights = c.b.move_axis(weights, -1, -2);
-  const Dim selections = c.input(2)->dim(1);
+  const Dim selections = input_of_rank(c, 2, 2)->dim(1);
   const Dims shape{x->dim(0), selections, weights->dim(2)};
   const Dim count = x->dim(0) * selections;
-  Val groups = c.b.reshape(c.b.cast(c.input(2), DType::kInt64), {count});
+  Val groups = c.b.reshape(
+      c.b.cast(with_shape(c.b, c.input(2), {x->dim(0), selections}, "the group indices"),
+               DType::kInt64),
+      {count});
   groups = checked_below(c.b, groups, weights->dim(0), "group index");
 
   const auto multiply_group = [&](Builder& b, Val group, const Vals& results) {
@@ -63,7 +57,7 @@ Vals lower_grouped_matmul(NodeContext& c) {
   Val zeros = c.b.full({count, shape[2]}, x->dtype(), 0);
   Val y = c.b.loop(c.b.from_dim(weights->dim(0)), nullptr, {zeros}, multiply_group)[0];
   if (c.has_input(3)) {
-    Val bias = c.b.reshape(widen(c.b, c.input(3)), {weights->dim(0), shape[2]});
+    Val bias = wide_input(c, 3, {weights->dim(0), shape[2]});
     y = c.b.add(y, c.b.gather(bias, groups, 0));
   }
   return {c.b.cast(c.b.reshape(y, shape), c.input(0)->dtype())};

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "compiler/onnx/ops/axes.h"
+#include "compiler/onnx/ops/operands.h"
 #include "compiler/onnx/ops/widening.h"
 #include "program/primitives/window.h"
 
@@ -141,8 +142,9 @@ Vals lower_mean_variance_norm(NodeContext& c) {
   Builder& b = c.b;
   Val x = widen(b, c.input(0));
   Ints axes = c.has("axes") ? c.ints("axes") : Ints{0, 2, 3};
-  if (axes.empty()) axes = axis_range(0, x->rank());
+  if (axes.empty() || c.flag("across_channels")) axes = axis_range(0, x->rank());
   const Moments moments = moments_of(b, x, axes);
+  if (!c.flag("normalize_variance", true)) return {b.cast(moments.centered, c.input(0)->dtype())};
   Val deviation = b.add(b.map(kSqrt, {moments.variance}), c.number("epsilon", 1e-9F));
   return {b.cast(b.div(moments.centered, deviation), c.input(0)->dtype())};
 }
@@ -165,8 +167,7 @@ Vals lower_lp_norm(NodeContext& c) {
 Vals lower_lrn(NodeContext& c) {
   Builder& b = c.b;
   Val x = widen(b, input_of_rank_at_least(c, 0, 2));
-  const int64_t size = c.integer("size");
-  if (size < 1) fail(ErrorKind::kModel, "the size must be positive, not {}", size);
+  const int64_t size = positive_integer(c, "size");
   // Read as channels-last, [N, C, S] is an image whose one spatial axis is C.
   Val sums = b.apply(
       prim::kPool, {merge_axes_from(b, b.mul(x, x), 2)},
@@ -185,7 +186,8 @@ constexpr OperatorRow kRows[] = {
     {"LRN", lower_lrn, "alpha beta bias size"},
     {"LayerNormalization", lower_layer_norm, "axis epsilon stash_type"},
     {"LpNormalization", lower_lp_norm, "axis p"},
-    {"MeanVarianceNormalization", lower_mean_variance_norm, "axes epsilon"},
+    {"MeanVarianceNormalization", lower_mean_variance_norm,
+     "across_channels axes epsilon normalize_variance"},
     {"RMSNormalization", lower_rms_norm, "axis epsilon stash_type"},
 };
 

@@ -1,6 +1,8 @@
 // Checking and widening the operands of layers that are built from several primitives.
 #pragma once
 
+#include <climits>
+
 #include "compiler/onnx/ops/widening.h"
 
 namespace oarlock::onnx {
@@ -9,6 +11,9 @@ namespace oarlock::onnx {
 Val input_of_rank(const NodeContext& c, int index, int least, int most);
 inline Val input_of_rank(const NodeContext& c, int index, int rank) {
   return input_of_rank(c, index, rank, rank);
+}
+inline Val input_of_rank_at_least(const NodeContext& c, int index, int least) {
+  return input_of_rank(c, index, least, INT_MAX);
 }
 
 // `x`, which must have this shape. Sizes that are not known yet are checked at run time.

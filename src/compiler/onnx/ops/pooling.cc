@@ -1,5 +1,6 @@
 // Pooling over windows. The primitive is channels-last; the passes cancel the moves.
 #include "compiler/onnx/ops/axes.h"
+#include "compiler/onnx/ops/operands.h"
 #include "compiler/onnx/ops/selection.h"
 #include "compiler/onnx/ops/sliding_window.h"
 #include "compiler/onnx/ops/widening.h"

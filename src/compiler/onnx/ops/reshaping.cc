@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/onnx/ops/axes.h"
+#include "compiler/onnx/ops/operands.h"
 
 namespace oarlock::onnx {
 namespace {
@@ -134,15 +135,8 @@ struct Blocks {
 };
 
 Blocks read_blocks(const NodeContext& c) {
-  const Blocks blocks{c.input(0), c.integer("blocksize"), c.text("mode", "DCR") == "CRD"};
-  if (blocks.image->rank() != 4) {
-    fail(ErrorKind::kModel, "the input must have 4 axes, but is {}", to_string(blocks.image->type));
-  }
-  if (blocks.side.constant() < 1) fail(ErrorKind::kModel, "the block size must be positive");
-  if (!blocks.channel_first && c.text("mode", "DCR") != "DCR") {
-    fail(ErrorKind::kModel, "the mode must be DCR or CRD, not '{}'", c.text("mode"));
-  }
-  return blocks;
+  return {input_of_rank(c, 0, 4), positive_integer(c, "blocksize"),
+          choice(c, "mode", {"DCR", "CRD"}) == "CRD"};
 }
 
 Vals lower_depth_to_space(NodeContext& c) {

@@ -15,9 +15,20 @@ struct Interval {
   Dim count;
 };
 
-Interval forward_interval(const Dim& size, const Dim& start, const Dim& end, int64_t step) {
+// 1 if an index counts from the end. No size is negative, which often settles it: beside an axis of
+// size 2n - 1, n - 1 is not negative either.
+Dim is_negative(const Dim& index, const Dims& sizes) {
+  Dim negative = is_less(index, 0);
+  const auto rules_out = [&](const Dim& size) {
+    return (index - size).lowest() >= 0 || (index * 2 - size).lowest() >= -1;
+  };
+  return negative.is_constant() || std::ranges::none_of(sizes, rules_out) ? negative : 0;
+}
+
+Interval forward_interval(Val x, int64_t axis, const Dim& start, const Dim& end, int64_t step) {
+  const Dim& size = x->dim(axis);
   const auto position = [&](const Dim& index) {
-    return select(is_less(index, 0), max(index + size, 0), min(index, size));
+    return select(is_negative(index, x->shape()), max(index + size, 0), min(index, size));
   };
   // The specification recommends INT_MAX for "to the end".
   const Dim last = end == INT_MAX ? size : position(end);
@@ -27,9 +38,10 @@ Interval forward_interval(const Dim& size, const Dim& start, const Dim& end, int
   return {first, ceil_div(span, step)};
 }
 
-Interval backward_interval(const Dim& size, const Dim& start, const Dim& end, int64_t step) {
+Interval backward_interval(Val x, int64_t axis, const Dim& start, const Dim& end, int64_t step) {
+  const Dim& size = x->dim(axis);
   const auto position = [&](const Dim& index, int least) {
-    return min(select(is_less(index, 0), max(index + size, least), index), size - 1);
+    return min(select(is_negative(index, x->shape()), max(index + size, least), index), size - 1);
   };
   const Dim first = position(start, 0);
   return {first, ceil_div(max(first - position(end, -1), 0), -step)};
@@ -37,7 +49,7 @@ Interval backward_interval(const Dim& size, const Dim& start, const Dim& end, in
 
 Vals lower_slice(NodeContext& c) {
   Val x = c.input(0);
-  const bool has_inputs = c.opset() >= 10;
+  const bool has_inputs = c.opset() >= 10 || c.has_input(1);
   const Dims starts = has_inputs ? c.dims(1) : to_dims(c.node.attributes.ints("starts"));
   const Dims ends = has_inputs ? c.dims(2) : to_dims(c.node.attributes.ints("ends"));
   const Ints axes = distinct_axes(
@@ -56,7 +68,7 @@ Vals lower_slice(NodeContext& c) {
     const int64_t step = std::clamp(steps[i], -kLargestStep, kLargestStep);
     if (step == 0) fail(ErrorKind::kModel, "a slice's step cannot be 0");
     const auto [start, count] =
-        (step > 0 ? forward_interval : backward_interval)(x->dim(axis), starts[i], ends[i], step);
+        (step > 0 ? forward_interval : backward_interval)(x, axis, starts[i], ends[i], step);
     sizes[axis] = count;
     if (count != 0) all_starts[axis] = start;
     if (count.highest() > 1) all_steps[axis] = step;
@@ -183,6 +195,7 @@ Vals lower_center_crop_pad(NodeContext& c) {
 constexpr OperatorRow kRows[] = {
     {"CenterCropPad", lower_center_crop_pad, "axes"},
     {"Concat", lower_concat, "axis"},
+    {"DynamicSlice", lower_slice},
     {"Gather", lower_gather, "axis"},
     {"Pad", lower_pad, "mode paddings pads value"},
     {"Slice", lower_slice, "axes ends starts"},

@@ -67,6 +67,14 @@ Declaration read_declaration(std::string_view message) {
   return declaration;
 }
 
+// Some tools write an initializer twice. The last one counts, as in ONNX Runtime.
+void drop_superseded(std::vector<Initializer>& initializers) {
+  std::unordered_map<std::string, size_t> remaining;
+  for (const Initializer& initializer : initializers) ++remaining[initializer.name];
+  std::erase_if(initializers,
+                [&](const Initializer& entry) { return --remaining[entry.name] > 0; });
+}
+
 class GraphReader {
  public:
   GraphReader(const ModelMessage& model, Storage& storage)
@@ -94,6 +102,7 @@ class GraphReader {
         graph->initializers.push_back(read_sparse_tensor(field.bytes(), storage_));
       }
     }
+    drop_superseded(graph->initializers);
     const auto define = [&scope](std::string& local) {
       scope.arguments.erase(local);
       local = scope.value_name(local);
