@@ -1,4 +1,5 @@
 // Copy and Concat: strided tensors into a dense one.
+#include <cstring>
 #include <vector>
 
 #include "backends/cpu/kernels.h"
@@ -20,6 +21,9 @@ class ConcatKernel final : public CpuKernel {
 
   KernelPlan prepare(const KernelShapes& shapes) override {
     const Layout& output = shapes.outputs[0];
+    tiny_bytes_ = output.bytes();
+    if (parts_.size() == 1 && tiny_bytes_ <= kTinyBytes && shapes.inputs[0].is_dense()) return {};
+    tiny_bytes_ = 0;
     int64_t start = 0;
     int64_t units = 0;
     double nanoseconds = static_cast<double>(output.count() * bytes_) * kByteCost;
@@ -41,6 +45,10 @@ class ConcatKernel final : public CpuKernel {
   }
 
   void run(const KernelArgs& args) override {
+    if (tiny_bytes_ > 0) {
+      std::memcpy(args.out(), args.in(0), tiny_bytes_);
+      return;
+    }
     split_.run(args.parallel, [&](int64_t begin, int64_t end, int /*worker*/) {
       for (size_t i = 0; i < parts_.size(); ++i) {
         const Part& part = parts_[i];
@@ -56,6 +64,8 @@ class ConcatKernel final : public CpuKernel {
  private:
   // Where the inputs take turns in the output, a tile copies the same share of each of them.
   static constexpr int64_t kShares = 1024;
+  // A dense copy up to this size, such as of what a loop carries, is not worth a plan.
+  static constexpr size_t kTinyBytes = 4096;
 
   struct Part {
     LoopNest nest;
@@ -79,6 +89,7 @@ class ConcatKernel final : public CpuKernel {
   int64_t bytes_;
   CopyLoop copy_;
   std::vector<Part> parts_;
+  size_t tiny_bytes_ = 0;
   bool interleaved_ = false;
   WorkSplit split_;
 };

@@ -1,7 +1,7 @@
-#include <limits>
-
 #include "backends/cpu/reduction.h"
+#include "backends/cpu/simd/copy_loops.h"
 #include "backends/cpu/window_axes.h"
+#include "base/element.h"
 
 namespace oarlock::cpu {
 namespace {
@@ -9,21 +9,25 @@ namespace {
 // An item is one output pixel, and a line is those that differ only along the last spatial axis.
 class PoolKernel final : public CpuKernel {
  public:
-  PoolKernel(const Attributes& attributes, Isa isa)
+  PoolKernel(const Attributes& attributes, DType type, ReduceLoops loops, Isa isa)
       : CpuKernel("pool"),
         is_max_(attributes.text("kind") == "max"),
         is_mean_(attributes.text("kind") == "mean"),
         count_padding_(attributes.flag("count_padding")),
         axes_(window_axes(attributes)),
-        loops_(float_reduce_loops(is_max_ ? Combine::kMax : Combine::kSum, isa)),
-        reduction_(loops_, is_mean_) {}
+        bytes_(static_cast<int64_t>(size_of(type))),
+        fill_(copy_loop(bytes_, isa)),
+        loops_(loops),
+        reduction_(loops, is_mean_) {
+    if (is_max_) store_double(type, &of_no_taps_, lowest_finite(type));
+  }
 
   std::string_view name() const override { return global_ ? "pool.global" : "pool"; }
 
   KernelPlan prepare(const KernelShapes& shapes) override {
     const Layout& input = shapes.inputs[0];
     const Layout& output = shapes.outputs[0];
-    global_ = true;
+    global_ = loops_.rows != nullptr;
     int64_t taps = 1;
     int64_t lines = 1;
     for (int i = 0; i < std::ssize(axes_); ++i) {
@@ -32,11 +36,11 @@ class PoolKernel final : public CpuKernel {
       global_ &= output.dim(i + 1) == 1 && axis.pad == 0 && axis.dilation == 1 &&
                  axis.taps == input.dim(i + 1);
       lines = taps;
-      taps *= std::min(axis.taps, input.dim(i + 1));
+      taps *= std::clamp<int64_t>(input.dim(i + 1), 1, axis.taps);
     }
     if (global_) return reduction_.prepare(shapes);
     const double flops = static_cast<double>(output.count()) * static_cast<double>(taps);
-    worker_bytes_ = round_up(std::max<int64_t>(lines, 1) * int64_t{sizeof(int64_t)}, 64);
+    worker_bytes_ = round_up(lines * int64_t{sizeof(int64_t)}, 64);
     split_ = WorkSplit(output.count(0, output.rank() - 1), flops * 0.04, shapes.threads);
     return split_.plan(flops, worker_bytes_);
   }
@@ -48,7 +52,7 @@ class PoolKernel final : public CpuKernel {
       auto* offsets = reinterpret_cast<int64_t*>(args.scratch.host() + worker * worker_bytes_);
       for_each_line(begin, end, output.dim(-2), [&](int64_t line, int64_t first, int64_t last) {
         pool_line(args, find_lines(args.shapes, line, offsets), first, last,
-                  args.out<float>() + line * output.dim(-2) * output.dim(-1));
+                  args.out() + line * output.dim(-2) * output.dim(-1) * bytes_);
       });
     });
   }
@@ -88,7 +92,7 @@ class PoolKernel final : public CpuKernel {
   }
 
   void pool_line(const KernelArgs& args, const Lines& lines, int64_t window, int64_t last,
-                 float* y) const {
+                 std::byte* y) const {
     const WindowAxis& axis = axes_.back();
     const int64_t width = args.shapes.inputs[0].dim(-2);
     const int64_t channels = args.shapes.inputs[0].dim(-1);
@@ -101,8 +105,7 @@ class PoolKernel final : public CpuKernel {
                          1 + (width - 1 - axis.position(window, axis.taps - 1)) / axis.stride);
       }
       if (taps.size() == 0 || lines.offsets.empty()) {
-        std::fill_n(y + window * channels, count * channels,
-                    is_max_ ? std::numeric_limits<float>::lowest() : 0);
+        fill_(1, count * channels, {&of_no_taps_, 0, 0}, y + window * channels * bytes_, 0);
       } else {
         const double divisor =
             is_mean_ ? lines.divisor * mean_taps(args.shapes, axes_.size() - 1, window, taps) : 1;
@@ -113,8 +116,8 @@ class PoolKernel final : public CpuKernel {
                             count,
                             std::min(axis.stride, width) * channels,
                             channels};
-        loops_.windows(args.in<float>(0) + axis.position(window, taps.begin) * channels, run,
-                       divisor, y + window * channels);
+        loops_.windows(args.in(0) + axis.position(window, taps.begin) * channels * bytes_, run,
+                       divisor, y + window * channels * bytes_);
       }
       window += count;
     }
@@ -124,6 +127,9 @@ class PoolKernel final : public CpuKernel {
   bool is_mean_;
   bool count_padding_;
   std::vector<WindowAxis> axes_;
+  int64_t bytes_;
+  CopyLoop fill_;
+  uint32_t of_no_taps_ = 0;  // An element.
   ReduceLoops loops_;
   Reduction reduction_;
   bool global_ = false;
@@ -134,8 +140,14 @@ class PoolKernel final : public CpuKernel {
 }  // namespace
 
 std::unique_ptr<Kernel> create_pool(const KernelRequest& request, Isa isa) {
-  if (request.inputs[0] != DType::kFloat32) return nullptr;
-  return std::make_unique<PoolKernel>(request.op.attributes, isa);
+  const DType type = request.inputs[0];
+  const bool is_max = request.op.attributes.text("kind") == "max";
+  const bool on_bytes = is_max && (type == DType::kInt8 || type == DType::kUInt8);
+  if (type != DType::kFloat32 && !on_bytes) return nullptr;
+  const ReduceLoops loops = on_bytes
+                                ? byte_max_loops(type == DType::kInt8, isa)
+                                : float_reduce_loops(is_max ? Combine::kMax : Combine::kSum, isa);
+  return std::make_unique<PoolKernel>(request.op.attributes, type, loops, isa);
 }
 
 }  // namespace oarlock::cpu

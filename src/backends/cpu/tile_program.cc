@@ -12,6 +12,7 @@ namespace {
 constexpr int64_t kTileBytes = 4096;
 // A tile that is gathered by transposing needs rows enough to use up the cache lines that it reads.
 constexpr int64_t kGatheredRows = 16;
+constexpr int64_t kShortRow = 15;
 
 bool reads_in_place(const TileOperand& operand) {
   return operand.column_stride == 0 || operand.column_stride == 1;
@@ -125,7 +126,14 @@ void TileProgram::run(int64_t rows, int64_t columns, std::span<const TileOperand
     one_run &= is_one_run(inputs[i], columns);
   }
   const bool needs_no_tile = steps_.size() == 1 && !steps_[0].scalar_loop.function;
-  if (in_place && (needs_no_tile || rows * columns <= tile_elements_)) {
+  // Short rows would be all tails. They run as one if a row that is broadcast to them is repeated
+  // to fill a tile, which pays where the tile serves several times.
+  const bool repeats = !one_run && columns <= kShortRow && rows * columns > 2 * tile_elements_ &&
+                       output_row_stride == columns &&
+                       std::all_of(values, values + input_count, [&](const TileOperand& value) {
+                         return value.row_stride == 0 || is_one_run(value, columns);
+                       });
+  if (in_place && !repeats && (needs_no_tile || rows * columns <= tile_elements_)) {
     return run_tile(rows, columns, values, output, output_row_stride, tiles);
   }
 
@@ -145,7 +153,10 @@ void TileProgram::run(int64_t rows, int64_t columns, std::span<const TileOperand
         TileOperand value = inputs[i];
         value.data = static_cast<const std::byte*>(value.data) +
                      (row * value.row_stride + column * value.column_stride) * input.bytes;
-        if (!reads_in_place(value) && input.gather) {
+        if (repeats && !is_one_run(value, columns) && input.gather) {
+          if (row == 0) input.gather(tile_rows, columns, value, tiles + input.offset, columns);
+          value = {tiles + input.offset, columns, 1};
+        } else if (!reads_in_place(value) && input.gather) {
           const bool one_row = value.row_stride == 0;
           input.gather(one_row ? 1 : tile_rows, tile_columns, value, tiles + input.offset,
                        tile_columns);

@@ -134,6 +134,18 @@ TEST(CpuMap, RandomProgramsOnRandomLayoutsAreExact) {
   }
 }
 
+TEST(CpuMap, ManyShortRowsAgainstOne) {
+  Random random(7);
+  for (int trial = 0; trial < 20; ++trial) {
+    const DType type = random.pick({kFloat32, kInt64});
+    const int64_t columns = random.integer(2, 15);
+    ASSERT_TRUE(map_matches(
+        random_program(random, type, 3),
+        {random.tensor(type, {1501, columns}), random_operand(random, type, {columns}, false),
+         random_operand(random, type, {columns}, true)}));
+  }
+}
+
 TEST(CpuMap, ABoundThatIsNanGivesNan) {
   Random random(4);
   ScalarProgram program;

@@ -127,7 +127,7 @@ Attributes random_window(Random& random, int64_t rank) {
 
 TEST(CpuPool, RandomWindowsOfEveryRank) {
   Random random(5);
-  for (int trial = 0; trial < 200; ++trial) {
+  for (int trial = 0; trial < 300; ++trial) {
     const int64_t rank = random.integer(1, 3);
     Operation op{&prim::kPool, random_window(random, rank)};
     op.attributes.set("kind", std::string(random.pick({"max", "mean", "sum"})));
@@ -143,10 +143,23 @@ TEST(CpuPool, RandomWindowsOfEveryRank) {
       const int64_t room = std::max<int64_t>(shape.back() + dims[i] + dims[rank + i] - reach, 0);
       dims[2 * rank + i] = room / op.attributes.ints("strides")[i] + random.integer(1, 2);
     }
-    shape.push_back(random.pick({1, 3, 16, 85}));
-    ASSERT_TRUE(close(op, {random.with_special_values(random.tensor(kFloat32, shape), 0.01)}, dims))
+    shape.push_back(random.pick({1, 3, 16, 21, 85}));
+    const DType type = op.attributes.text("kind") == "max"
+                           ? random.pick({kFloat32, kFloat32, kInt8, kUInt8})
+                           : kFloat32;
+    ASSERT_TRUE(close(op, {random.with_special_values(random.tensor(type, shape), 0.01)}, dims))
         << "trial " << trial;
   }
+}
+
+TEST(CpuPool, AnImageOfNothingButPadding) {
+  Random random(8);
+  const Operation op{&prim::kPool,
+                     {{"kind", "max"},
+                      {"kernel", Ints{1, 20, 1}},
+                      {"strides", Ints{1, 1, 1}},
+                      {"dilations", Ints{1, 1, 1}}}};
+  EXPECT_TRUE(close(op, {random.tensor(kFloat32, {1, 0, 20, 2, 3})}, {1, 0, 0, 0, 0, 0, 1, 1, 2}));
 }
 
 TEST(CpuPool, GlobalAndThreaded) {

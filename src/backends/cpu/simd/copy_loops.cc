@@ -127,16 +127,19 @@ template <class Tag, class T>
 void transpose(Tag tag, const Block<T>& block) {
   constexpr int64_t kCount = hn::MaxLanes(Tag());
   constexpr int64_t kSide = kBlockLanes<T>;
-  constexpr int64_t kBand = 64 / sizeof(T);  // Uses up each cache line that it reads.
   if (block.columns < kCount || block.rows < kSide) {
     if constexpr (kCount > kSide) return transpose(hn::Half<Tag>(), block);
     return copy_elements(block);
   }
   const Block<T> b = block;
-  for (int64_t band = 0; band < b.rows; band += kBand) {
+  // A band of rows uses up each cache line that it reads. It reads several in a row, which
+  // prefetches better, if its part of the target is small enough to stay cached meanwhile.
+  const int64_t band_rows = (b.to_stride * sizeof(T) <= 1024 ? 256 : 64) / sizeof(T);
+  for (int64_t band = 0; band < b.rows; band += band_rows) {
     for (int64_t next_column = 0; next_column < b.columns; next_column += kCount) {
       const int64_t column = std::min(next_column, b.columns - kCount);
-      for (int64_t next_row = band; next_row < std::min(band + kBand, b.rows); next_row += kSide) {
+      for (int64_t next_row = band; next_row < std::min(band + band_rows, b.rows);
+           next_row += kSide) {
         const int64_t row = std::min(next_row, b.rows - kSide);
         TransposeBlocks(tag, b.from + row + column * b.column_stride, b.column_stride,
                         b.to + row * b.to_stride + column, b.to_stride);

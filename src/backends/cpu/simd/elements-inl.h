@@ -108,7 +108,7 @@ HWY_INLINE auto Narrow(V v) {
     const Int32s rounded = hn::Add(bits, hn::Add(odd, hn::Set(kInts, 0x7FFF)));
     const Int32s nan = BitsOf(hn::CopySign(FromBits(hn::Set(kInts, 0x7FC00000)), v));
     const Int32s result = hn::IfThenElse(hn::RebindMask(kInts, hn::IsNaN(v)), nan, rounded);
-    return Narrow<DType::kUInt16>(hn::ShiftRight<16>(result));
+    return hn::DemoteTo(LaneTag<T>(), hn::And(hn::ShiftRight<16>(result), hn::Set(kInts, 0xFFFF)));
   } else if constexpr (kType == DType::kBool) {
     return hn::DemoteTo(LaneTag<T>(),
                         hn::IfThenElseZero(hn::RebindMask(kInts, v), hn::Set(kInts, 1)));

@@ -63,6 +63,7 @@ constexpr MapForm kTable[] = {
     kForm<Select<Less<A, Low>, Product<A, B>, A>>,
     kForm<Unary<kGelu, Sum<A, B>>>, kForm<Unary<kGeluTanh, Sum<A, B>>>,
     kForm<Unary<kSilu, Sum<A, B>>>, kForm<Product<Unary<kSilu, A>, B>>,
+    kForm<Product<Unary<kSigmoid, A>, B>>, kForm<Unary<kSin, Product<A, B>>>,
 
     kForm<Sum<I, J>>, kForm<Difference<I, J>>, kForm<Product<I, J>>,
     kForm<Binary<kMin, I, J>>, kForm<Binary<kMax, I, J>>,

@@ -100,6 +100,29 @@ void reduce_windows(const void* input, const WindowRun& windows, double divisor,
   }
 }
 
+// A last vector overlaps the one before it; fewer channels than lanes go to narrower vectors.
+template <class T, int64_t kCount = HWY_LANES(T)>
+void max_of_bytes(const void* input, const WindowRun& windows, double divisor, void* output) {
+  if constexpr (kCount > 1) {
+    if (windows.channels < kCount)
+      return max_of_bytes<T, (kCount > 16 ? 16 : 1)>(input, windows, divisor, output);
+  }
+  const hn::CappedTag<T, kCount> tag;
+  const WindowRun run = windows;
+  for (int64_t window = 0; window < run.windows; ++window) {
+    for (int64_t next = 0; next < run.channels; next += kCount) {
+      const int64_t c = std::min(next, run.channels - kCount);
+      const T* x = static_cast<const T*>(input) + window * run.window_stride + c;
+      auto best = hn::Set(tag, std::numeric_limits<T>::lowest());
+      for (const int64_t line : run.lines) {
+        for (int64_t tap = 0; tap < run.taps; ++tap)
+          best = hn::Max(best, hn::LoadU(tag, x + line + tap * run.tap_stride));
+      }
+      hn::StoreU(best, tag, static_cast<T*>(output) + window * run.channels + c);
+    }
+  }
+}
+
 void accumulate(const float* x, int64_t rows, int64_t length, float* output, int64_t y_stride) {
   for (int64_t row = 0; row < rows; ++row, x += length) {
     float* y = output + row * y_stride;
@@ -116,6 +139,9 @@ constexpr ReduceLoops kLoopsFor{reduce_rows<kCombine>, reduce_windows<kCombine>}
 constexpr std::array kLoops{kLoopsFor<Combine::kSum>, kLoopsFor<Combine::kMin>,
                             kLoopsFor<Combine::kMax>};
 
+constexpr std::array kByteLoops{ReduceLoops{nullptr, max_of_bytes<uint8_t>},
+                                ReduceLoops{nullptr, max_of_bytes<int8_t>}};
+
 }  // namespace
 }  // namespace oarlock::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -125,6 +151,10 @@ namespace oarlock::cpu {
 
 ReduceLoops float_reduce_loops(Combine combine, Isa isa) {
   return OARLOCK_FOR_ISA(isa, kLoops).at(static_cast<size_t>(combine));
+}
+
+ReduceLoops byte_max_loops(bool is_signed, Isa isa) {
+  return OARLOCK_FOR_ISA(isa, kByteLoops)[is_signed ? 1 : 0];
 }
 
 AccumulateLoop accumulate_loop(Isa isa) { return OARLOCK_FOR_ISA(isa, accumulate); }

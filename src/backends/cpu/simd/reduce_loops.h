@@ -1,4 +1,4 @@
-// Vector loops that combine many float32 elements into one. Thread-safe.
+// Vector loops that combine many elements into one. Thread-safe.
 #pragma once
 
 #include <span>
@@ -31,6 +31,9 @@ struct ReduceLoops {
 
 // For any `combine` but kProduct.
 ReduceLoops float_reduce_loops(Combine combine, Isa isa);
+
+// For the maximum of int8 or uint8, which quantised networks pool. It has no `rows`.
+ReduceLoops byte_max_loops(bool is_signed, Isa isa);
 
 // Adds adjacent rows of x to rows of y that lie `y_stride` apart.
 using AccumulateLoop = void (*)(const float* x, int64_t rows, int64_t length, float* y,
