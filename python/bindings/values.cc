@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/strings.h"
+#include "dlpack.h"
 
 namespace oarlock::python {
 namespace {
@@ -137,7 +138,7 @@ nb::object to_plain_array(nb::handle object, const Declaration& input) {
   }
   if (!nb::hasattr(object, "__dlpack__")) refuse(input, describe(object));
   try {
-    return call_python([&] { return nb::module_::import_("numpy").attr("from_dlpack")(object); });
+    return call_python([&] { return from_dlpack(object); });
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     refuse(input, fmt::format("{} that cannot be read through DLPack: {}", describe(object),

@@ -71,6 +71,7 @@ class Parser {
     add_generation(compare);
     compare.add_option("--against", options_.against, "Compare with this device instead")
         ->type_name("DEVICE");
+    compare.get_option("--no-optimize")->needs("--against");
     add_number(compare, "--tolerance", "X", options_.tolerance, 0.0,
                "Allowed error, as a share of a value's largest magnitude (default: 1e-4, or more "
                "for narrow floats)");

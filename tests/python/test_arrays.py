@@ -1,5 +1,6 @@
 """What can be fed, and who owns the results."""
 
+import ctypes
 import gc
 import sys
 import tracemalloc
@@ -111,6 +112,34 @@ def test_dlpack():
     assert session.run({"x": Exporter(BASE[:, 0])})["y"].tolist() == BASE[:, 0].clip(0).tolist()
     with pytest.raises(oarlock.InputError, match=r"'x'.*DLPack"):
         session.run({"x": Exporter(BASE[0].astype(">f4"))})
+
+
+class NarrowExporter:
+    """Exports as PyTorch does a type that numpy cannot, by relabelling numpy's export of its bits."""
+
+    TYPE_CODE_OFFSET = 20  # In a DLTensor: after a pointer, a device and the rank
+
+    def __init__(self, array, code):
+        self.bits, self.code = array.view(f"u{array.itemsize}"), code
+        self.__dlpack_device__ = self.bits.__dlpack_device__
+
+    def __dlpack__(self, **_):
+        capsule = self.bits.__dlpack__()
+        signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        ctypes.c_uint8.from_address(tensor + self.TYPE_CODE_OFFSET).value = self.code
+        return capsule
+
+
+@pytest.mark.parametrize(
+    ("dtype", "code"),
+    [(ml_dtypes.bfloat16, 4), (ml_dtypes.float8_e4m3fn, 10), (ml_dtypes.float8_e5m2, 12)],
+)
+def test_dlpack_of_types_that_numpy_lacks(dtype, code):
+    x = BASE.astype(dtype).T[::2]
+    session = oarlock.Session(one_node("Cast", {"x": x}, to=1))
+    y = session.run({"x": NarrowExporter(x, code)})["y"]
+    np.testing.assert_array_equal(y, x.astype(np.float32))
 
 
 def test_sequences():

@@ -44,7 +44,7 @@ def test_run_writes_outputs(options):
 
 def test_run_summarises_outputs():
     assert "float32[3, 32]" in run_cli("run", "--input", "x=x.npy", "mlp.onnx").stdout
-    [y] = report("run", "mlp.onnx", "-i", "x.npy")["outputs"]
+    [y] = report("run", "-i", "x.npy", "mlp.onnx")["outputs"]
     assert (y["name"], y["dtype"], y["shape"]) == ("y", "float32", [3, 32])
     expected = [mlp(X).min(), mlp(X).max(), mlp(X).mean(), *mlp(X)[0, :8]]
     np.testing.assert_allclose([y["min"], y["max"], y["mean"], *y["first"]], expected, atol=1e-5)
@@ -165,6 +165,7 @@ def test_ctrl_c():
         ("run mlp.onnx --fast", "--fast"),
         ("run mlp.onnx --threads 0", "--threads"),
         ("run mlp.onnx --timeout nan", "--timeout"),
+        ("compare mlp.onnx --no-optimize", "--against"),
         ("bench mlp.onnx --shape 1x64", "NAME=1x128"),
         ("bench mlp.onnx --shape x=1x", "NAME=1x128"),
         ("bench mlp.onnx --shape x=-1x64", "NAME=1x128"),
