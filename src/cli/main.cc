@@ -103,10 +103,17 @@ class Parser {
   CLI::App& add_model_command(const char* name, const char* help, Command command) {
     CLI::App& parser = add_command(name, help, command);
     parser.add_option("MODEL", options_.model, "An ONNX file")->required()->type_name("FILE");
-    parser
-        .add_option("-i,--input", options_.inputs,
-                    "An input, from .npy, .npz or .pb. A bare FILE.npz gives all that it holds")
-        ->type_name("NAME=FILE");
+    // --input takes one value, or it would swallow a MODEL after it. Further ones are positional.
+    const auto add_inputs = [this](const std::vector<std::string>& inputs) {
+      options_.inputs.insert(options_.inputs.end(), inputs.begin(), inputs.end());
+    };
+    CLI::Option* input = parser.add_option_function<std::vector<std::string>>(
+        "-i,--input", add_inputs,
+        "An input, from .npy, .npz or .pb. A bare FILE.npz gives all that it holds");
+    input->type_name("NAME=FILE")->allow_extra_args(false);
+    parser.add_option_function<std::vector<std::string>>("NAME=FILE", add_inputs)
+        ->needs(input)
+        ->group("");
     parser.add_option("--device", options_.device, "Where to run (default: cpu)")
         ->type_name("DEVICE");
     parser.add_flag_callback(
@@ -132,7 +139,8 @@ class Parser {
     parser
         .add_option_function<std::vector<std::string>>(
             "--shape", read, "The shape of an input that is generated instead of read")
-        ->type_name("NAME=1x128");
+        ->type_name("NAME=1x128")
+        ->allow_extra_args(false);
     add_number(parser, "--seed", "N", options_.seed, uint64_t{0}, "For generated inputs");
   }
 

@@ -115,7 +115,7 @@ def test_dlpack():
 
 
 class NarrowExporter:
-    """Exports as PyTorch does a type that numpy cannot, by relabelling numpy's export of its bits."""
+    """Exports a type that numpy cannot, by relabelling numpy's export of its bits."""
 
     TYPE_CODE_OFFSET = 20  # In a DLTensor: after a pointer, a device and the rank
 

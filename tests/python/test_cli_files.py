@@ -84,6 +84,13 @@ def test_npz(save, zip64, monkeypatch):
         Path("out/y.npy").unlink()
 
 
+def test_several_values_may_follow_one_option():
+    np.save("a.npy", BLOCK[0, 0])
+    Path("model.onnx").write_bytes(SUBTRACT)
+    run_cli("run", "model.onnx", "--input", "a=a.npy", "b=a.npy", "--output-dir", "out")
+    assert np.load("out/y.npy").tolist() == [0, 0, 0, 0]
+
+
 def test_pb():
     Path("1.pb").write_bytes(numpy_helper.from_array(BLOCK[0, 0], "b").SerializeToString())
     Path("k=v.pb").write_bytes(numpy_helper.from_array(BLOCK[0, 1]).SerializeToString())
