@@ -1,9 +1,12 @@
 """What an engine costs apart from its kernels: dispatch, scheduling, idling and compiling."""
 
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
+
+import onnx
 
 from bench import graphs, probe
 from bench.engines import OARLOCK, ORT, Session, open_oarlock, open_ort
@@ -51,6 +54,14 @@ SESSIONS = Table(
         "ort_all": ("all", ".0f"),
     },
 )
+ALLOCATIONS = Table(
+    "Heap allocations in a steady-state run from C++. A result of up to 4 kB takes one.",
+    {
+        "threads": ("threads", "d"),
+        "allocations": ("allocations", ".1f"),
+        "results": ("results", "d"),
+    },
+)
 COMPILE = Table(
     "Compiling a deep chain in a fresh process. Growth is linear if the cost of a node is level.",
     {
@@ -83,8 +94,12 @@ def _dispatch(make: Callable[[], Workload], settings: Settings) -> Iterator[Row]
         }
 
 
+_many_branches = partial(graphs.branches, count=32, depth=8, rows=16, width=64)
+_tiny_loop = partial(graphs.tiny_loop, 10_000)
+
+
 def _branches(settings: Settings) -> Iterator[Row]:
-    work, threads = graphs.branches(count=32, depth=8, rows=16, width=64), max(settings.threads)
+    work, threads = _many_branches(), max(settings.threads)
     rivals = {
         "one_thread": open_oarlock(work.model, 1),
         "ort_sequential": open_ort(work.model, threads),
@@ -125,6 +140,19 @@ def _many_sessions(settings: Settings) -> Iterator[Row]:
     yield row
 
 
+def _allocations(make: Callable[[], Workload], settings: Settings) -> Iterator[Row]:
+    work = make()
+    counter = Path(__file__).parents[1] / "build" / "bench" / "count_allocations"
+    with tempfile.TemporaryDirectory() as folder:
+        model, feed = Path(folder, "model.onnx"), Path(folder, "x.pb")
+        model.write_bytes(work.model)
+        onnx.save_tensor(onnx.numpy_helper.from_array(work.feeds["x"]), feed)
+        for threads in settings.threads:
+            output = subprocess.check_output([counter, model, str(threads), feed], text=True)
+            allocations, results = output.split()
+            yield {"threads": threads, "allocations": float(allocations), "results": int(results)}
+
+
 def _compile(nodes: int, settings: Settings) -> Iterator[Row]:
     work = graphs.deep_chain(nodes)
     with tempfile.TemporaryDirectory() as folder:
@@ -141,10 +169,13 @@ def _compile(nodes: int, settings: Settings) -> Iterator[Row]:
 
 
 CASES = [
-    Case("runtime/loop", DISPATCH, partial(_dispatch, partial(graphs.tiny_loop, 10_000))),
+    Case("runtime/loop", DISPATCH, partial(_dispatch, _tiny_loop)),
     Case("runtime/call", DISPATCH, partial(_dispatch, graphs.one_node)),
     Case("runtime/branches", BRANCHES, _branches),
     Case("runtime/sparse", SPARSE, _sparse_requests),
     Case("runtime/sessions", SESSIONS, _many_sessions),
+    Case("runtime/allocations-loop", ALLOCATIONS, partial(_allocations, _tiny_loop)),
+    Case("runtime/allocations-branches", ALLOCATIONS, partial(_allocations, _many_branches)),
+    Case("runtime/allocations-layers", ALLOCATIONS, partial(_allocations, _small_request)),
     *(Case(f"compile/{nodes}", COMPILE, partial(_compile, nodes)) for nodes in (10_000, 100_000)),
 ]

@@ -20,3 +20,6 @@ oarlock_tests(compiler compiler oarlock_api)
 oarlock_tests(runtime runtime oarlock_runtime)
 oarlock_tests(backends backends oarlock_cpu)
 oarlock_tests(api api oarlock_api)
+
+oarlock_tests(allocation allocation oarlock_api allocation_counter)
+target_sources(allocation_tests PRIVATE api/test_models.cc)

@@ -29,8 +29,8 @@ class Task {
   explicit Task(Runnable* work) : work_(work) {}
   Task(Task&&) noexcept = default;
   Task& operator=(Task&& other) noexcept {
-    const Task replaced(std::move(*this));
-    work_ = std::move(other.work_);
+    Task replaced(std::move(other));
+    std::swap(work_, replaced.work_);
     return *this;
   }
   ~Task() {

@@ -46,6 +46,18 @@ void detach(Value& value) {
   }
 }
 
+// Weights are prepared largest first. What the earlier ones needed is given back as the later ones
+// get smaller, so that it is not still there when the last are stored.
+void shed_temporaries(Workspace& workspace, size_t weight_bytes) {
+  constexpr size_t kHuge = size_t{16} << 20;
+  constexpr size_t kNegligible = size_t{1} << 20;
+  Allocator& allocator = workspace.environment.devices[0]->allocator();
+  if (weight_bytes < kHuge && allocator.bytes_held() < 8 * weight_bytes + kNegligible) return;
+  workspace.arenas[0] = {};
+  ++workspace.arena_version;
+  allocator.trim();
+}
+
 }  // namespace
 
 // A function never calls itself, so a frame can be kept, with its regions, for the next call.
@@ -243,6 +255,7 @@ void Execution::execute_rare(const Instruction& i) {
       r[i.a] = load_constant(program.constants[i.b].tensor, allocator);
       break;
     case Opcode::kStoreGlobal:
+      shed_temporaries(workspace_, r[i.b].as_tensor().layout.bytes());
       executable.globals().store(i.a, r[i.b].as_tensor());
       break;
     case Opcode::kStoreConstant:

@@ -8,13 +8,6 @@
 namespace oarlock {
 namespace {
 
-// A tensor this large keeps the buffer that it was computed in.
-constexpr size_t kSeparateFrom = size_t{16} << 20;
-
-bool is_separate(const Layout& layout) {
-  return layout.bytes() >= kSeparateFrom || layout.dtype == DType::kString;
-}
-
 // Lets go of a file's pages as it goes, so that a weight is never resident twice.
 void copy_out(const Tensor& source, std::byte* target) {
   constexpr size_t kPiece = size_t{4} << 20;
@@ -34,10 +27,9 @@ WeightStore::WeightStore(std::span<const Layout> layouts) {
   int64_t total = 0;
   for (const Layout& layout : layouts) {
     tensors_.push_back({layout, {}, static_cast<size_t>(total)});
-    if (!is_separate(layout))
-      total += round_up(static_cast<int64_t>(layout.bytes()), kBufferAlignment);
+    total = saturating_add(total, round_up(static_cast<int64_t>(layout.bytes()), kBufferAlignment));
   }
-  const Ref<Buffer> together = allocator_.allocate(total);
+  const Ref<Buffer> together = HostAllocator().allocate(total);
   for (Tensor& tensor : tensors_) tensor.buffer = together;
 }
 
@@ -46,8 +38,6 @@ void WeightStore::store(int32_t index, const Tensor& tensor) {
   OARLOCK_ASSERT(tensor.dtype() == stored.dtype() && tensor.shape() == stored.shape());
   if (tensor.dtype() == DType::kString) {
     stored = tensor.clone();
-  } else if (is_separate(tensor.layout)) {
-    stored = load_constant(tensor, allocator_);
   } else {
     copy_out(tensor, stored.data());
   }

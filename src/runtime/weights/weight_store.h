@@ -10,7 +10,7 @@
 namespace oarlock {
 
 // It owns copies of everything, so the model's file may change or go once the session is open. The
-// smaller tensors lie together in one block, which the system can back with huge pages.
+// tensors lie together in one block, which the system can back with huge pages.
 class WeightStore {
  public:
   explicit WeightStore(std::span<const Layout> layouts);
@@ -20,7 +20,6 @@ class WeightStore {
   size_t bytes() const;
 
  private:
-  HostAllocator allocator_;
   std::vector<Tensor> tensors_;
 };
 
