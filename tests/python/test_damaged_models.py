@@ -17,7 +17,7 @@ import pytest
 from onnx import numpy_helper
 
 import oarlock
-from onnx_cases import node_case, node_case_names
+from onnx_cases import Case, node_case, node_case_names
 
 BATCHES = 8
 BATCH_SIZE = 2500
@@ -110,9 +110,41 @@ def damage_inputs(rng, model, feeds):
             value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, tensor.data_type, shape))
 
 
+def structured_case():
+    """What no node test has: functions, a sparse initializer and a fusable chain of layers."""
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "local": 1]>
+        net (float[n, 2, 4, 4] x, bool c) => (float[n, 2] y) {
+            image = Conv<pads = [1, 1, 1, 1]>(x, w)
+            active = local.Outer<slope = 0.5>(image, c)
+            pooled = GlobalAveragePool(active)
+            flat = Flatten(pooled)
+            y = Gemm(flat, sparse)
+        }
+        <domain: "local", opset_import: ["": 21, "local": 1]>
+        Outer<slope>(a, c) => (b) {
+            b = If(c) <then_branch = t() => (float[] r) { r = local.Inner<s: float = @slope>(a) },
+                       else_branch = e() => (float[] r) { r = local.Inner(a) }>
+        }
+        <domain: "local", opset_import: ["": 21]>
+        Inner<s: float = 2.0>(a) => (b) { b = LeakyRelu<alpha: float = @s>(a) }""")
+    model.graph.initializer.append(numpy_helper.from_array(np.ones((2, 2, 3, 3), np.float32), "w"))
+    values = numpy_helper.from_array(np.ones(2, np.float32), "sparse")
+    indices = numpy_helper.from_array(np.array([0, 3]))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [2, 2]))
+    inputs = [np.ones((1, 2, 4, 4), np.float32), np.array(True)]
+    return Case("structured", model.SerializeToString(), [(inputs, None)], 0, 0)
+
+
+def test_the_structured_case_runs_undamaged():
+    case = structured_case()
+    feeds = dict(zip("xc", case.data_sets[0][0], strict=True))
+    assert oarlock.Session(case.model).run(feeds)["y"].tolist() == [[12.5, 12.5]]
+
+
 def mutant(rng, names, operators):
-    while len((case := node_case(rng.choice(names))).model) > LARGEST_MODEL:
-        pass
+    case = structured_case() if rng.randrange(10) == 0 else None
+    while not case or len(case.model) > LARGEST_MODEL:
+        case = node_case(rng.choice(names))
     model = onnx.load_from_string(case.model)
     feeds = dict(zip([v.name for v in model.graph.input], case.data_sets[0][0], strict=True))
     style = rng.randrange(4)

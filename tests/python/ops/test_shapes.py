@@ -94,6 +94,18 @@ def test_slices_of_relative_positions_keep_plain_sizes():
         np.testing.assert_array_equal(oarlock.Session(model).run({"x": x})["y"], x + 5)
 
 
+@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize("declared", ["n", "3"])
+def test_expand_checks_the_sizes_of_another_tensor(declared, optimize):
+    graph = f"(float[{declared}] x, float[m] z) => (float[k] y) {{ s = Shape(z) y = Expand(x, s) }}"
+    session = oarlock.Session(parse(graph), optimize=optimize)
+    for size in (1, 3):
+        assert session.run({"x": random(3), "z": random(size)})["y"].shape == (3,)
+    for size in (2, 4):
+        with pytest.raises(oarlock.InputError, match="broadcast"):
+            session.run({"x": random(3), "z": random(size)})
+
+
 def test_more_axes_than_numpy_has():
     with pytest.raises(oarlock.ModelError, match="65 axes"):
         graph = "(float[1] x) => (float[] y) { y = Reshape(x, shape) }"

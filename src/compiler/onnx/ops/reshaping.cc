@@ -95,14 +95,19 @@ Vals lower_expand(NodeContext& c) {
   Val x = c.input(0);
   Dims shape = c.dims(1);
   if (std::ssize(shape) < x->rank()) shape.insert(shape.begin(), x->rank() - shape.size(), 1);
+  Dims checked = shape;
   for (int back = 1; back <= x->rank(); ++back) {
     const Dim& size = x->dim(-back);
-    Dim& entry = shape[shape.size() - back];
-    // broadcast() takes its operands for sizes that agree; select() leaves that to be checked.
-    const bool is_size = size == 1 || (!entry.is_constant() && entry.lowest() >= 0);
-    entry = is_size ? broadcast(size, entry) : select(is_equal(entry, 1), size, entry);
+    const size_t axis = shape.size() - back;
+    const Dim entry = shape[axis];
+    if (size == 1) continue;
+    checked[axis] = select(is_equal(entry, 1), size, entry);
+    shape[axis] =
+        entry.is_constant() || entry.lowest() < 0 ? checked[axis] : broadcast(size, entry);
   }
-  return {c.b.broadcast(x, std::move(shape))};
+  // broadcast() gives sizes that later ones can be seen to equal, but takes it on trust that its
+  // operands agree. Where they may not, the first view checks that.
+  return {c.b.broadcast(c.b.broadcast(x, std::move(checked)), std::move(shape))};
 }
 
 Vals lower_tile(NodeContext& c) {
