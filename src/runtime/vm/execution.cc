@@ -140,6 +140,7 @@ void Execution::start(const std::shared_ptr<Executable>& executable, const Funct
   enter(executable, function, arguments);
   arguments.clear();
   done_ = std::move(done);
+  async_team_ = team;
   team->start(*this);
 }
 
@@ -157,6 +158,7 @@ void Execution::run(Worker& worker) noexcept {
   unwind();
   // Once the team has finished, a caller may already be using this object for its next run.
   const Completion done = std::exchange(done_, nullptr);
+  async_team_ = {};
   team.finish(worker);
   if (!done) return;
   std::optional<Error> error = team.control().take_error();

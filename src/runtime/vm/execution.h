@@ -55,6 +55,8 @@ class Execution final : private Work {
 
   Ref<Team> team_;  // For runs with a caller.
   uint32_t team_generation_ = 0;
+  // Of a run without a caller. While the run waits for a device, nothing else holds the team.
+  Ref<Team> async_team_;
   RunOptions async_options_;
   Completion done_;
 };
