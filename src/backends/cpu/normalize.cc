@@ -1,5 +1,6 @@
 // Softmax and Norm, of a tensor seen as [outer, length, inner], along the middle axis.
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/simd/copy_loops.h"
 #include "backends/cpu/simd/normalize_loops.h"
 #include "base/math.h"
 
@@ -33,6 +34,7 @@ class SoftmaxKernel final : public CpuKernel {
   SoftmaxKernel(const Attributes& attributes, Isa isa)
       : CpuKernel("softmax"),
         loops_(normalize_loops(isa)),
+        copy_(copy_loop(sizeof(float), isa)),
         axis_(static_cast<int>(attributes.integer("axis"))),
         logarithm_(attributes.flag("log")) {}
 
@@ -49,6 +51,9 @@ class SoftmaxKernel final : public CpuKernel {
     float* y = args.out<float>();
     const int64_t length = lines_.length;
     split_.run(args.parallel, [&](int64_t begin, int64_t end, int /*worker*/) {
+      if (lines_.inner == 1 && length <= kShortRow && lines_.outer >= kShortRow) {
+        return transposed(x + begin * length, end - begin, y + begin * length);
+      }
       if (lines_.inner == 1) {
         return loops_.softmax_rows(x + begin * length, {end - begin, length, length}, logarithm_,
                                    y + begin * length);
@@ -62,7 +67,23 @@ class SoftmaxKernel final : public CpuKernel {
   }
 
  private:
+  static constexpr int64_t kShortRow = 8;
+
+  // Short rows would leave most lanes idle, so they are turned into columns and back.
+  void transposed(const float* x, int64_t rows, float* y) const {
+    const int64_t length = lines_.length;
+    alignas(64) float before[kShortRow * kStripWidth];
+    alignas(64) float after[kShortRow * kStripWidth];
+    for (int64_t row = 0; row < rows; row += kStripWidth) {
+      const int64_t count = std::min(kStripWidth, rows - row);
+      copy_(length, count, {x + row * length, 1, length}, before, kStripWidth);
+      loops_.softmax_columns(before, {length, count, kStripWidth}, logarithm_, after);
+      copy_(count, length, {after, 1, kStripWidth}, y + row * length, length);
+    }
+  }
+
   const NormalizeLoops& loops_;
+  CopyLoop copy_;
   int axis_;
   bool logarithm_;
   Lines lines_;

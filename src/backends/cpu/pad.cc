@@ -52,43 +52,56 @@ class PadKernel final : public CpuKernel {
     if (axis_ < 0) return copy_(1, 1, {args.in(0), 0, 0}, args.out(), 1);
     const int64_t length = args.shapes.outputs[0].dim(axis_);
     split_.run(args.parallel, [&](int64_t begin, int64_t end, int /*worker*/) {
-      for_each_line(begin, end, length, [&](int64_t line, int64_t first, int64_t last) {
-        pad_line(args, line, first, last, args.out() + (line * length + first) * block_ * bytes_);
-      });
+      while (begin < end) {
+        const int64_t first = begin % length;
+        const int64_t last = std::min(first + end - begin, length);
+        Stretch lines = lines_at(args.shapes, begin / length);
+        lines.length = last - first < length ? 1 : std::min(lines.length, (end - begin) / length);
+        pad_lines(args, lines, first, last, args.out() + begin * block_ * bytes_);
+        begin += lines.length * (last - first);
+      }
     });
   }
 
  private:
-  // Where in the input an output line comes from, or kFill.
-  int64_t source_of_line(const KernelShapes& shapes, int64_t line) const {
+  // The output lines from `line` on whose sources are evenly spaced; here in elements of the input.
+  Stretch lines_at(const KernelShapes& shapes, int64_t line) const {
     const Layout& input = shapes.inputs[0];
-    int64_t offset = 0;
-    for (int axis = axis_ - 1; axis >= 0; line /= shapes.outputs[0].dim(axis--)) {
-      const int64_t position = line % shapes.outputs[0].dim(axis) - shapes.dims[axis];
-      const int64_t source = stretch_at(mode_, position, input.dim(axis)).source;
-      if (source == Stretch::kFill) return source;
-      offset += source * input.stride(axis);
+    Stretch lines{0, 0, 1};
+    for (int axis = axis_ - 1; axis >= 0; --axis) {
+      const int64_t size = shapes.outputs[0].dim(axis);
+      const int64_t index = line % size;
+      line /= size;
+      const Stretch stretch = stretch_at(mode_, index - shapes.dims[axis], input.dim(axis));
+      if (axis == axis_ - 1)
+        lines = {0, stretch.step * input.stride(axis), std::min(stretch.length, size - index)};
+      if (stretch.source == Stretch::kFill) return {Stretch::kFill, 0, lines.length};
+      lines.source += stretch.source * input.stride(axis);
     }
-    return offset;
+    return lines;
   }
 
-  void pad_line(const KernelArgs& args, int64_t line, int64_t first, int64_t last,
-                std::byte* to) const {
-    const int64_t offset = source_of_line(args.shapes, line);
+  // Writes the positions [first, last) of each of the lines.
+  void pad_lines(const KernelArgs& args, const Stretch& lines, int64_t first, int64_t last,
+                 std::byte* to) const {
+    const int64_t to_stride = args.shapes.outputs[0].dim(axis_) * block_;
     while (first < last) {
-      const Stretch stretch = offset == Stretch::kFill
+      const Stretch stretch = lines.source == Stretch::kFill
                                   ? Stretch{Stretch::kFill, 0, kInt64Max}
                                   : stretch_at(mode_, first - args.shapes.dims[axis_],
                                                args.shapes.inputs[0].dim(axis_));
       const int64_t count = std::min(stretch.length, last - first);
       if (stretch.source == Stretch::kFill) {
-        copy_(1, count * block_, {args.in(1), 0, 0}, to, 0);
+        copy_(lines.length, count * block_, {args.in(1), 0, 0}, to, to_stride);
       } else {
-        const std::byte* from = args.in(0) + (offset + stretch.source * block_) * bytes_;
+        const std::byte* from = args.in(0) + (lines.source + stretch.source * block_) * bytes_;
         if (stretch.step == 1 || block_ == 1) {
-          copy_(1, count * block_, {from, 0, stretch.step}, to, 0);
+          copy_(lines.length, count * block_, {from, lines.step, stretch.step}, to, to_stride);
         } else {
-          copy_(count, block_, {from, stretch.step * block_, 1}, to, block_);
+          for (int64_t i = 0; i < lines.length; ++i) {
+            copy_(count, block_, {from + i * lines.step * bytes_, stretch.step * block_, 1},
+                  to + i * to_stride * bytes_, block_);
+          }
         }
       }
       to += count * block_ * bytes_;

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "backends/cpu/reduction.h"
 #include "backends/cpu/simd/copy_loops.h"
 #include "backends/cpu/window_axes.h"
@@ -110,12 +112,14 @@ class PoolKernel final : public CpuKernel {
         const double divisor =
             is_mean_ ? lines.divisor * mean_taps(args.shapes, axes_.size() - 1, window, taps) : 1;
         // A step that is never taken may be too long to multiply.
-        const WindowRun run{lines.offsets,
-                            taps.size(),
-                            std::min(axis.dilation, width) * channels,
-                            count,
-                            std::min(axis.stride, width) * channels,
-                            channels};
+        WindowRun run{lines.offsets,
+                      taps.size(),
+                      std::min(axis.dilation, width) * channels,
+                      count,
+                      std::min(axis.stride, width) * channels,
+                      channels};
+        // Windows one pixel apart are one window with more channels, which fills the vectors.
+        if (axis.stride == 1) run.channels *= std::exchange(run.windows, 1);
         loops_.windows(args.in(0) + axis.position(window, taps.begin) * channels * bytes_, run,
                        divisor, y + window * channels * bytes_);
       }

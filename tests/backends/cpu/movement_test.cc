@@ -25,7 +25,7 @@ Shape random_shape(Random& random, int64_t least_rank) {
 TEST(CpuCopy, TransposesEveryWidthAtRaggedSizes) {
   Random random(1);
   for (const DType type : kWidths) {
-    for (const int64_t rows : {1, 3, 4, 9, 16, 37, 70}) {
+    for (const int64_t rows : {1, 2, 3, 4, 9, 16, 37, 70}) {
       for (const int64_t columns : {2, 3, 5, 8, 17, 67}) {
         ASSERT_TRUE(same({&prim::kCopy}, {column_major(random.tensor(type, {2, rows, columns}))}));
       }

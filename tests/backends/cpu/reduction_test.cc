@@ -55,7 +55,7 @@ TEST(CpuReduce, LongSumsDoNotDrift) {
 }
 
 std::vector<Shape> line_shapes() {
-  std::vector<Shape> shapes{{1, 50001, 1}, {200, 384, 1}, {2, 700, 130}, {3, 700, 1}};
+  std::vector<Shape> shapes{{1, 50001, 1}, {200, 384, 1}, {2, 700, 130}, {3, 700, 1}, {5001, 3, 1}};
   for (const int64_t length : {1, 2, 7, 16, 33, 64, 131}) {
     for (const int64_t inner : {1, 3, 16, 85})
       shapes.push_back({inner == 1 ? 11 : 2, length, inner});

@@ -102,7 +102,7 @@ Allowance within(double bound) {
 TEST(CpuVectorMath, ExactOperationsAreExact) {
   using enum ScalarOp;
   const Values x = arguments();
-  for (const ScalarOp op : {kNeg, kAbs, kFloor, kCeil, kRound, kSqrt})
+  for (const ScalarOp op : {kNeg, kAbs, kSign, kFloor, kCeil, kRound, kSqrt})
     expect_accurate(op, x, x, within(0));
 }
 
@@ -110,7 +110,8 @@ TEST(CpuVectorMath, FunctionsAreWithinAFewUlp) {
   using enum ScalarOp;
   const Values x = arguments();
   for (const ScalarOp op : {kExp, kLog}) expect_accurate(op, x, x, within(1));
-  for (const ScalarOp op : {kExpm1, kLog1p, kSin, kCos, kErf}) expect_accurate(op, x, x, within(2));
+  for (const ScalarOp op : {kExpm1, kLog1p, kSin, kCos, kAtan, kErf})
+    expect_accurate(op, x, x, within(2));
   for (const ScalarOp op : {kTanh, kSigmoid, kSoftplus}) expect_accurate(op, x, x, within(3));
 }
 

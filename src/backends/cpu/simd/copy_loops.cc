@@ -164,6 +164,23 @@ void interleave(const Block<uint32_t> b) {
   }
 }
 
+// The reverse.
+void deinterleave(const Block<uint32_t> b) {
+  const hn::ScalableTag<uint32_t> tag;
+  for (int64_t next = 0; next < b.columns; next += kLanes) {
+    const int64_t column = std::min(next, b.columns - kLanes);
+    hn::Vec<decltype(tag)> planes[3];
+    if (b.rows == 2) {
+      hn::LoadInterleaved2(tag, b.from + 2 * column, planes[0], planes[1]);
+    } else {
+      hn::LoadInterleaved3(tag, b.from + 3 * column, planes[0], planes[1], planes[2]);
+      hn::StoreU(planes[2], tag, b.to + 2 * b.to_stride + column);
+    }
+    hn::StoreU(planes[0], tag, b.to + column);
+    hn::StoreU(planes[1], tag, b.to + b.to_stride + column);
+  }
+}
+
 #endif
 
 template <class T>
@@ -191,6 +208,8 @@ void copy(int64_t rows, int64_t columns, const TileOperand& source, void* target
     if constexpr (sizeof(T) == 4) {
       if ((columns == 2 || columns == 3) && b.to_stride == columns && rows >= kLanes)
         return interleave(b);
+      if ((rows == 2 || rows == 3) && b.column_stride == rows && columns >= kLanes)
+        return deinterleave(b);
     }
     return transpose(hn::CappedTag < T, sizeof(T) < 4 ? kBlockLanes<T> : 64 / sizeof(T) > (), b);
   }

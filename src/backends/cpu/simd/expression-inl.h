@@ -24,6 +24,7 @@ HWY_INLINE auto Apply(V a) {
   if constexpr (kOp == kCast) return Convert<Held<kResult>>(a);
   else if constexpr (kOp == kNeg) return hn::Neg(a);
   else if constexpr (kOp == kAbs) return hn::Abs(a);
+  else if constexpr (kOp == kSign) return Sign(a);
   else if constexpr (kOp == kNot) return hn::Not(a);
   else if constexpr (kOp == kFloor) return hn::CopySign(hn::Floor(a), a);
   else if constexpr (kOp == kCeil) return hn::CopySign(hn::Ceil(a), a);
@@ -35,6 +36,7 @@ HWY_INLINE auto Apply(V a) {
   else if constexpr (kOp == kLog1p) return Log1p(a);
   else if constexpr (kOp == kSin) return Sin(a);
   else if constexpr (kOp == kCos) return Cos(a);
+  else if constexpr (kOp == kAtan) return Atan(a);
   else if constexpr (kOp == kTanh) return Tanh(a);
   else if constexpr (kOp == kErf) return Erf(a);
   else if constexpr (kOp == kSigmoid) return Sigmoid(a);

@@ -37,12 +37,12 @@ template <class X> using Clamped = Binary<kMin, Rectified<X>, High>;
 template <DType kFrom, DType kTo> using Cast = Unary<kCast, Operand<0, kFrom>, kTo>;
 
 constexpr MapForm kTable[] = {
-    kForm<Unary<kNeg, A>>, kForm<Unary<kAbs, A>>, kForm<Unary<kSqrt, A>>,
+    kForm<Unary<kNeg, A>>, kForm<Unary<kAbs, A>>, kForm<Unary<kSign, A>>, kForm<Unary<kSqrt, A>>,
     kForm<Unary<kFloor, A>>, kForm<Unary<kCeil, A>>, kForm<Unary<kRound, A>>,
     kForm<Unary<kExp, A>>, kForm<Unary<kLog, A>>, kForm<Unary<kExpm1, A>>, kForm<Unary<kLog1p, A>>,
     kForm<Unary<kSin, A>>, kForm<Unary<kCos, A>>, kForm<Unary<kTanh, A>>, kForm<Unary<kErf, A>>,
     kForm<Unary<kSigmoid, A>>, kForm<Unary<kSoftplus, A>>, kForm<Unary<kSilu, A>>,
-    kForm<Unary<kGelu, A>>, kForm<Unary<kGeluTanh, A>>,
+    kForm<Unary<kGelu, A>>, kForm<Unary<kGeluTanh, A>>, kForm<Unary<kAtan, A>>,
 
     kForm<Sum<A, B>>, kForm<Difference<A, B>>, kForm<Product<A, B>>, kForm<Quotient<A, B>>,
     kForm<Binary<kPow, A, B>>, kForm<Binary<kMin, A, B>>, kForm<Binary<kMax, A, B>>,

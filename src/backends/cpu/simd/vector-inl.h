@@ -109,12 +109,21 @@ HWY_INLINE Floats AtMost(Floats x, Floats bound) {
 #endif
 
 // NaN if either operand is, and `b` if they are equal.
+#if HWY_TARGET == HWY_AVX3
+HWY_INLINE Floats MaxOrNan(Floats a, Floats b) {
+  return Floats{_mm512_mask_max_ps(a.raw, hn::Eq(a, a).raw, a.raw, b.raw)};
+}
+HWY_INLINE Floats MinOrNan(Floats a, Floats b) {
+  return Floats{_mm512_mask_min_ps(a.raw, hn::Eq(a, a).raw, a.raw, b.raw)};
+}
+#else
 HWY_INLINE Floats MaxOrNan(Floats a, Floats b) {
   return hn::IfThenElse(hn::IsNaN(a), a, AtLeast(b, a));
 }
 HWY_INLINE Floats MinOrNan(Floats a, Floats b) {
   return hn::IfThenElse(hn::IsNaN(a), a, AtMost(b, a));
 }
+#endif
 
 HWY_INLINE float HorizontalSum(Floats v) { return hn::GetLane(hn::SumOfLanes(kFloats, v)); }
 // Unspecified if a lane is NaN.

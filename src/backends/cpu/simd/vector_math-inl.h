@@ -263,6 +263,23 @@ HWY_INLINE Floats Cos(Floats x) {
   return hn::IfThenElse(hn::Eq(a, Splat(0)), Splat(1), cosine);
 }
 
+HWY_INLINE Floats Sign(Floats x) {
+  const Floats sign = hn::IfThenZeroElse(hn::Eq(x, Splat(0)), hn::CopySign(Splat(1), x));
+  return hn::IfThenElse(hn::IsNaN(x), x, sign);
+}
+
+HWY_INLINE Floats Atan(Floats x) {
+  const Floats a = hn::Abs(x);
+  const Flags steep = hn::Gt(a, Splat(1));
+  const Floats r = hn::IfThenElse(steep, hn::Div(Splat(1), a), a);
+  const Floats z = hn::Mul(r, r);
+  const Floats series =
+      math::Polynomial(z, -0.333331525F, 0.199937731F, -0.142110541F, 0.106659979F, -0.0755220056F,
+                       0.0432116948F, -0.0163678247F, 0.00292066648F);
+  const Floats angle = hn::MulAdd(series, hn::Mul(z, r), r);
+  return hn::CopySign(hn::IfThenElse(steep, hn::Sub(Splat(1.57079633F), angle), angle), x);
+}
+
 // e^(y log |x|), with the logarithm and the product kept as sums of two floats.
 HWY_INLINE Floats Pow(Floats x, Floats y) {
   const Floats a = hn::Abs(x);
