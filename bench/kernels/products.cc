@@ -141,7 +141,8 @@ void conv_cases(benchmark::internal::Benchmark* cases) {
       ->Args({14, 14, 384, 384, 7, 1, kDepthwise})
       ->Args({7, 7, 960, 960, 3, 1, kDepthwise});
   cases->Args({1, 16384, 32, 32, 7, 1, kPanels})->Args({1, 16384, 32, 1, 7, 1, kPanels});
-  cases->Args({1, 2048, 128, 128, 11, 1, kPanels});
+  cases->Args({1, 2048, 128, 128, 11, 1, kPanels})->Args({1, 16384, 32, 32, 3, 1, kPanels});
+  cases->Args({1, 311, 192, 384, 5, 1, kPanels})->Args({1, 1024, 256, 256, 7, 1, kPanels});
 }
 
 BENCHMARK(matmul)

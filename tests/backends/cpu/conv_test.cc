@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "base/math.h"
 #include "program/primitives/math.h"
 #include "program/primitives/window.h"
@@ -115,6 +117,38 @@ TEST(CpuConv, LargeEnoughToBeBlocked) {
     EXPECT_TRUE(conv_matches(random, {{1, 2000, 1}, 18, {700}, {100}, {1}, {350, 350}}, form, 0));
     EXPECT_TRUE(conv_matches(random, {{1, 900, 32}, 1, {7}, {1}, {1}, {3, 3}}, form, 3));
     EXPECT_TRUE(conv_matches(random, {{1, 20, 20, 16}, 32, {3, 3}, one, one, {1, 1, 1, 1}, 4}, form, 5));
+  }
+}
+
+TEST(CpuConv, LongLines) {
+  Random random(6);
+  for (int round = 0; round < 3 * kEpilogues; ++round) {
+    const int64_t taps = 3 + round % 10;
+    const int64_t dilation = random.pick({1, 1, 3, 5, 12});
+    const int64_t reach = (taps - 1) * dilation;
+    const Ints pads{random.pick<int64_t>({0, reach / 2, reach + 2}), random.integer(0, reach)};
+    const int64_t lines = random.integer(1, 2);
+    const int64_t length = std::max(256 / lines, 16 * dilation) + random.integer(0, 50) + reach - pads[0] - pads[1];
+    const Conv conv{{lines, length, taps < 6 ? random.pick({32, 37}) : random.pick({16, 21})}, random.pick({16, 27, 70}), {taps}, {1}, {dilation}, pads};
+    ASSERT_TRUE(conv_matches(random, conv, "panels", round % kEpilogues, "conv.line_winograd"));
+  }
+  const Conv deep{{1, 260, 270}, 17, {7}, {1}, {2}, {6, 6}};
+  EXPECT_TRUE(conv_matches(random, deep, "panels", 1, "conv.line_winograd"));
+  Conv rows{{1, 3, 100, 20}, 16, {1, 7}, {1, 1}, {1, 1}, {0, 3, 0, 3}};
+  EXPECT_TRUE(conv_matches(random, rows, "panels", 1, "conv.line_winograd"));
+  rows.pads[0] = 1;
+  EXPECT_TRUE(conv_matches(random, rows, "panels", 1, "conv.indirect"));
+}
+
+TEST(CpuConv, LongLinesKeepInfinityWithinItsWindows) {
+  Random random(7);
+  const Conv conv{{1, 300, 32}, 16, {3}, {1}, {1}, {2, 0}};
+  for (const float value : {INFINITY, NAN}) {
+    for (const int64_t position : {0, 101, 102, 103, 104, 299}) {
+      const std::vector inputs{random.tensor(kFloat, conv.input), random_panels(random, {1}, 96, 16)};
+      inputs[0].data<float>()[position * 32 + 5] = value;
+      EXPECT_TRUE(matches_on_every_isa(conv.operation("panels"), inputs, conv.pads, "conv.line_winograd"));
+    }
   }
 }
 

@@ -197,14 +197,17 @@ class BlockMultiplier {
                       Prefetch prefetch) const {
     const bool has_rest = is_last(slice) && p_.epilogue && p_.epilogue->has_rest();
     const Target c = target_of(slice).from(0, column);
+    // The first chunk finds the left side in a far cache, where the processor is slow to notice
+    // each new row. Short rows follow each other closely enough.
+    const bool fetches_left =
+        column == 0 && p_.epilogue && tiles_ > 1 && !slice.a.table && slice.depth() >= 4 * kPanel;
     // The last tiles are each a row short, since one very short tile would be slow.
     const int64_t most_rows = tiles_ == 1 ? p_.rows : ceil_div(p_.rows, tiles_);
     const int64_t full_tiles = p_.rows - (most_rows - 1) * tiles_;
     int64_t finished = 0;
     for (int64_t tile = 0, row = 0; tile < tiles_; ++tile) {
       const int64_t rows = tile < full_tiles ? most_rows : most_rows - 1;
-      // The processor follows whole rows by itself, but not short pieces of them.
-      prefetch.output = p_.epilogue && 4 * columns <= c.row_stride && tile + 1 < tiles_;
+      if (fetches_left) prefetch.left_ahead = rows * slice.a.matrix.row_stride;
       kernels_.multiply(slice.a.from(row), b, c.from(row, 0), rows, columns, prefetch);
       prefetch.ahead += slice.depth() / 4 * prefetch.count * prefetch.step;
       row += rows;

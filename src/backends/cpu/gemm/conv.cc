@@ -153,8 +153,9 @@ std::unique_ptr<Kernel> create_conv(const KernelRequest& request, Isa isa) {
   if (!gemm::is_float32(request)) return nullptr;
   if (request.op.attributes.text("weights") == "winograd")
     return gemm::create_winograd(request, isa);
-  return gemm::with_depthwise_patches(request, isa,
-                                      std::make_unique<gemm::ConvKernel>(request, isa));
+  std::unique_ptr<Kernel> kernel = std::make_unique<gemm::ConvKernel>(request, isa);
+  kernel = gemm::with_depthwise_patches(request, isa, std::move(kernel));
+  return gemm::with_line_winograd(request, isa, std::move(kernel));
 }
 
 }  // namespace oarlock::cpu

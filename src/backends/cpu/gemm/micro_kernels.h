@@ -14,7 +14,9 @@ struct Prefetch {
   int64_t ahead = 0;
   int64_t step = 0;
   int64_t count = 0;
-  bool output = false;  // Whether to fetch the output and addends of the rows that follow, too.
+  // Unless 0, the first columns also fetch what lies this many elements after each of the left
+  // side.
+  int64_t left_ahead = 0;
 };
 
 struct MicroKernels {

@@ -38,27 +38,6 @@ HWY_NOINLINE inline void store_block(const Matrix& sums, const Target& c, int64_
   }
 }
 
-HWY_INLINE void prefetch_line(const float* base, int64_t offset) {
-  __builtin_prefetch(
-      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset * sizeof(float)));
-}
-
-// Fetches what storing a tile at (row, column) of c would touch.
-template <int kRows, int kPanels>
-HWY_INLINE void prefetch_tile(const Target& c, int64_t row, int64_t column) {
-  const auto fetch = [](const float* data, int64_t offset, int64_t row_stride) {
-    OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r, offset += row_stride) {
-      OARLOCK_UNROLLED for (int p = 0; p < kPanels; ++p) prefetch_line(data, offset + p * kPanel);
-    }
-  };
-  fetch(c.data, row * c.row_stride + column, c.row_stride);
-  if (!c.finish) return;
-  for (const Matrix& addend : c.finish->addends) {
-    if (!addend.data || addend.row_stride == 0) continue;
-    fetch(addend.data, (c.row + row) * addend.row_stride + c.column + column, addend.row_stride);
-  }
-}
-
 // Adds the outer product of column k of a and the row at b.
 template <int kRows, int kVectors>
 HWY_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const float* (&a)[kRows],
@@ -85,7 +64,7 @@ HWY_NOINLINE void multiply_strips(const Rows& a, const Panels& b, const Target& 
   for (; column < end; column += kColumns) {
     Floats sums[kRows][kVectors];
     clear_tile(sums);
-    if (prefetch.output) prefetch_tile<kRows, kPanels>(c, kRows, column);
+    const int64_t left_ahead = column == 0 ? prefetch.left_ahead : 0;
     const float* right = b.from(0, column).data;
     uintptr_t fetch = reinterpret_cast<uintptr_t>(right) + prefetch.ahead;
     for (int64_t segment = 0; segment < a.segments; ++segment) {
@@ -98,6 +77,9 @@ HWY_NOINLINE void multiply_strips(const Rows& a, const Panels& b, const Target& 
             __builtin_prefetch(
                 reinterpret_cast<const void*>(fetch + p * panel_stride * sizeof(float)), 0, 2);
           }
+        }
+        if (left_ahead != 0) {
+          OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) prefetch_line(left[r], k + left_ahead);
         }
         OARLOCK_UNROLLED for (int i = 0; i < 4; ++i, right += row_stride) {
           add_outer_product(sums, left, k + i, right, panel_stride);

@@ -8,6 +8,12 @@ namespace oarlock::cpu::gemm {
 // The columns in a panel of a packed matrix: one cache line for each row.
 constexpr int64_t kPanel = 16;
 
+// Fetches the cache line at base + offset, which need not exist.
+inline void prefetch_line(const float* base, int64_t offset) {
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset * sizeof(float)));
+}
+
 struct Matrix {
   const float* data = nullptr;
   int64_t row_stride = 0;

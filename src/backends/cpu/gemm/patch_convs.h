@@ -1,4 +1,4 @@
-// The 2-D convolutions that go patch by patch, which create_conv() tries before the general one.
+// The convolutions that go patch by patch, which create_conv() tries before the general one.
 #pragma once
 
 #include "backends/cpu/cpu.h"
@@ -12,5 +12,9 @@ std::unique_ptr<Kernel> create_winograd(const KernelRequest& request, Isa isa);
 // Everything else stays with `general`.
 std::unique_ptr<Kernel> with_depthwise_patches(const KernelRequest& request, Isa isa,
                                                std::unique_ptr<Kernel> general);
+
+// Takes over long convolutions along the last spatial axis alone, with one group and strides of 1.
+std::unique_ptr<Kernel> with_line_winograd(const KernelRequest& request, Isa isa,
+                                           std::unique_ptr<Kernel> general);
 
 }  // namespace oarlock::cpu::gemm

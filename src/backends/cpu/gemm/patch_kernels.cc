@@ -13,22 +13,40 @@ HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::gemm::HWY_NAMESPACE {
 namespace {
 
-// Stores line y of a tile, for `count` channels from `channel` on.
+// A copy of a target and its Finish, which the compiler knows that no store changes.
+struct LocalTarget {
+  explicit LocalTarget(const Target& target)
+      : finish(target.finish ? *target.finish : Finish{}), c(target) {
+    c.finish = &finish;
+  }
+  LocalTarget(const LocalTarget&) = delete;
+
+  Finish finish;
+  Target c;
+};
+
+// Stores `width` <= kWidth pixels in every `row_step`-th row of c, for `count` channels.
 template <int kWidth>
-HWY_INLINE void store_line(const Floats* line, const TileTarget& tile, int64_t y, int64_t channel,
-                           int64_t count) {
-  if (tile.width == kWidth && count == kLanes) {
+HWY_INLINE void store_pixels(const Floats* line, int64_t width, const Target& c, int64_t row,
+                             int64_t row_step, int64_t channel, int64_t count) {
+  if (width == kWidth && count == kLanes) {
     Floats pixels[kWidth][1];
     OARLOCK_UNROLLED for (int x = 0; x < kWidth; ++x) pixels[x][0] = line[x];
-    store_tile(pixels, tile.c, y * tile.line_rows, channel);
+    store_tile(pixels, c, row, channel, kLanes, row_step);
   } else {
     HWY_ALIGN float spilled[kWidth * kLanes];
     OARLOCK_UNROLLED for (int x = 0; x < kWidth; ++x) StoreFloats(line[x], spilled + x * kLanes);
-    for (int64_t x = 0; x < tile.width; ++x) {
+    for (int64_t x = 0; x < width; ++x) {
       Floats pixel[1][1] = {{LoadFloats(spilled + x * kLanes)}};
-      store_tile<true>(pixel, tile.c, y * tile.line_rows + x, channel, count);
+      store_tile<true>(pixel, c, row + x * row_step, channel, count);
     }
   }
+}
+
+template <int kWidth>
+HWY_INLINE void store_line(const Floats* line, const TileTarget& tile, int64_t y, int64_t channel,
+                           int64_t count) {
+  store_pixels<kWidth>(line, tile.width, tile.c, y * tile.line_rows, 1, channel, count);
 }
 
 // Multiplies by Winograd's B^T for the points of prim::winograd_weight_transform(), in place.
@@ -130,6 +148,75 @@ void output(const float* points, int64_t point_stride, int64_t channels, const T
   }
 }
 
+constexpr int kLineTile = LineTransforms::kTile;
+constexpr int kLinePoints = LineTransforms::kPoints;
+
+// The point 1/2 multiplies the polynomials of the other six by x - 1/2, and its own is the one that
+// infinity had.
+template <bool kPartial>
+HWY_INLINE void line_input_vector(const float* (&pixels)[kLinePoints], int64_t channel,
+                                  int64_t count, float* points, int64_t point_stride) {
+  Floats d[kLinePoints];
+  OARLOCK_UNROLLED for (int i = 0; i < kLinePoints; ++i) {
+    d[i] = kPartial ? LoadFirst(pixels[i] + channel, count) : LoadFloats(pixels[i] + channel);
+  }
+  Floats e[6];
+  OARLOCK_UNROLLED for (int i = 0; i < 6; ++i) e[i] = hn::NegMulAdd(Splat(0.5F), d[i], d[i + 1]);
+  const Floats at_half = hn::NegMulAdd(Splat(4), hn::Sub(d[3], d[1]), hn::Sub(d[5], d[3]));
+  transform_input(e);
+  points += channel;
+  OARLOCK_UNROLLED for (int i = 0; i < 6; ++i, points += point_stride) StoreFloats(e[i], points);
+  StoreFloats(at_half, points);
+}
+
+void line_input(const LineTransforms::Tiles& shape, const float* line, int64_t first,
+                int64_t length, const float* zeros, float* points) {
+  const auto [count, dilation, channels, tile_stride, point_stride] = shape;
+  for (int64_t tile = 0; tile < count; tile += dilation, first += kLineTile * dilation) {
+    for (int64_t start = first; start < first + dilation; ++start, points += tile_stride) {
+      const float* pixels[kLinePoints];
+      OARLOCK_UNROLLED for (int i = 0; i < kLinePoints; ++i) {
+        const int64_t at = start + i * dilation;
+        pixels[i] = at >= 0 && at < length ? line + at * channels : zeros;
+      }
+      int64_t channel = 0;
+      for (; channel + kLanes <= channels; channel += kLanes) {
+        line_input_vector<false>(pixels, channel, kLanes, points, point_stride);
+      }
+      if (channel < channels)
+        line_input_vector<true>(pixels, channel, channels - channel, points, point_stride);
+    }
+  }
+}
+
+bool line_output(const LineTransforms::Tiles& shape, const float* points, const Target& target,
+                 int64_t length) {
+  const auto [count, dilation, channels, tile_stride, point_stride] = shape;
+  const LocalTarget local(target);
+  Floats poison = hn::Zero(kFloats);
+  for (int64_t tile = 0; tile < count; tile += dilation) {
+    const int64_t first = tile * kLineTile;
+    for (int64_t row = first; row < first + dilation; ++row, points += tile_stride) {
+      int64_t width = kLineTile;
+      while (width > 0 && row + (width - 1) * dilation >= length) --width;
+      for (int64_t channel = 0; channel < channels; channel += kLanes) {
+        Floats m[6];
+        OARLOCK_UNROLLED for (int i = 0; i < 6; ++i) m[i] =
+            LoadFloats(points + i * point_stride + channel);
+        const Floats at_half = LoadFloats(points + 6 * point_stride + channel);
+        transform_output(m);
+        OARLOCK_UNROLLED for (int i = 0; i < kLineTile; ++i) m[i] =
+            hn::MulAdd(Splat(1.0F / static_cast<float>(1 << i)), at_half, m[i]);
+        poison = hn::MulAdd(hn::Add(hn::Add(m[0], m[1]), hn::Add(m[2], m[3])), hn::Zero(kFloats),
+                            poison);
+        store_pixels<kLineTile>(m, width, local.c, row, dilation, channel,
+                                std::min(channels - channel, kLanes));
+      }
+    }
+  }
+  return HorizontalSum(poison) == 0;
+}
+
 constexpr int kDepthwiseHeight = kLanes == 16 ? 4 : 2;
 constexpr int kDepthwiseWidth = 4;
 
@@ -138,10 +225,8 @@ template <int kKernel>
 void depthwise(const float* const* pixels, const float* weights, int64_t channels,
                const TileTarget& target) {
   constexpr int kSide = kDepthwiseWidth + kKernel - 1;
-  // Copies, which stores to the output cannot change.
-  const Finish finish = target.c.finish ? *target.c.finish : Finish{};
-  TileTarget tile = target;
-  tile.c.finish = &finish;
+  const LocalTarget local(target.c);
+  const TileTarget tile{local.c, target.line_rows, target.height, target.width};
   for (int64_t next = 0; next < channels; next += kLanes) {
     // The last vector overlaps the one before it.
     const int64_t channel = std::min(next, channels - kLanes);
@@ -175,6 +260,7 @@ DepthwisePatch depthwise_for(int64_t kernel) {
                         : nullptr};
 }
 
+constexpr LineTransforms kLine{line_input, line_output};
 constexpr WinogradTransforms kTile2{input<4>, output<4>};
 constexpr WinogradTransforms kTile4{input<6>, output<6>};
 
@@ -188,6 +274,8 @@ namespace oarlock::cpu::gemm {
 WinogradTransforms winograd_transforms(int64_t tile, Isa isa) {
   return tile == 2 ? OARLOCK_FOR_ISA(isa, kTile2) : OARLOCK_FOR_ISA(isa, kTile4);
 }
+
+LineTransforms line_transforms(Isa isa) { return OARLOCK_FOR_ISA(isa, kLine); }
 
 DepthwisePatch depthwise_patch(int64_t kernel, Isa isa) {
   return OARLOCK_FOR_ISA(isa, depthwise_for)(kernel);

@@ -39,19 +39,20 @@ HWY_INLINE void add_tile(Floats (&sums)[kRows][kVectors], const float* source, i
   }
 }
 
-// Stores the sums at (row, column) of c. kPartial and `count` are as for add_tile().
+// Stores the sums at (row, column) of c, in every `row_step`-th row. kPartial and `count` are as
+// for add_tile().
 template <bool kPartial = false, int kRows, int kVectors>
 HWY_INLINE void store_tile(Floats (&sums)[kRows][kVectors], const Target& c, int64_t row,
-                           int64_t column, int64_t count = kLanes) {
-  const int64_t row_stride = c.row_stride;
-  float* target = c.data + row * row_stride + column;
+                           int64_t column, int64_t count = kLanes, int64_t row_step = 1) {
+  const int64_t row_stride = c.row_stride * row_step;
+  float* target = c.data + row * c.row_stride + column;
   if (c.accumulate) add_tile<kPartial>(sums, target, row_stride, count);
   if (const Finish* finish = c.finish) {
     row += c.row;
     column += c.column;
     if (const Matrix& addend = finish->addends[0]; addend.data) {
-      add_tile<kPartial>(sums, addend.data + row * addend.row_stride + column, addend.row_stride,
-                         count);
+      add_tile<kPartial>(sums, addend.data + row * addend.row_stride + column,
+                         addend.row_stride * row_step, count);
     }
     if (finish->has_scale) {
       const Floats scale = Splat(finish->scale);
@@ -60,8 +61,8 @@ HWY_INLINE void store_tile(Floats (&sums)[kRows][kVectors], const Target& c, int
       }
     }
     if (const Matrix& addend = finish->addends[1]; addend.data) {
-      add_tile<kPartial>(sums, addend.data + row * addend.row_stride + column, addend.row_stride,
-                         count);
+      add_tile<kPartial>(sums, addend.data + row * addend.row_stride + column,
+                         addend.row_stride * row_step, count);
     }
     if (finish->has_lower) {
       const Floats lower = Splat(finish->lower);
