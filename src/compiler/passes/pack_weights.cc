@@ -1,5 +1,8 @@
 // Packing and Winograd's transform are built from ordinary primitives on the weights, which
 // fold_constants() then moves into `prepare`.
+#include <algorithm>
+#include <cmath>
+
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
 #include "program/primitives/math.h"
@@ -49,14 +52,35 @@ int64_t winograd_tile(const Node& conv) {
       attributes.ints("strides") != ones || attributes.ints("dilations") != ones) {
     return 0;
   }
-  const int64_t inputs = conv.inputs[1]->dim(2).constant();
-  const int64_t outputs = conv.inputs[1]->dim(3).constant();
-  if (inputs < 16 || outputs < 16) return 0;
-  const Dim pixels = conv.output()->dim(1) * conv.output()->dim(2);
+  const auto inputs = static_cast<double>(conv.inputs[1]->dim(2).constant());
+  const auto outputs = static_cast<double>(conv.inputs[1]->dim(3).constant());
   // An image of unknown size is taken to be small where there are many channels.
-  const bool is_small =
-      pixels.is_constant() ? pixels.constant() < 144 : inputs * outputs > int64_t{256} * 256;
-  return is_small ? 0 : 4;
+  const int64_t likely_side = inputs * outputs > 256 * 256 ? 7 : 56;
+  const auto size_of_axis = [&](int axis, int64_t likely) {
+    const Dim& size = conv.output()->dim(axis);
+    return size.is_constant() ? size.constant() : likely;
+  };
+  // The rows that each matrix of weights is multiplied with. Reading it from memory takes as long
+  // as a dozen of them.
+  const auto rows = [&](int64_t tile) {
+    const auto along = [&](int axis) {
+      return std::ceil(static_cast<double>(size_of_axis(axis, likely_side)) /
+                       static_cast<double>(tile));
+    };
+    return std::max(static_cast<double>(size_of_axis(0, 1)) * along(1) * along(2), 12.0);
+  };
+  // Fitted to kernel_bench: what transforming the input and the output adds.
+  const double overhead = 1 + 16 / inputs + 8 / outputs;
+  int64_t best = 0;
+  double best_cost = 9 * rows(1);
+  for (const int64_t tile : {2, 4}) {
+    const double cost = static_cast<double>((tile + 2) * (tile + 2)) * rows(tile) * overhead;
+    // Larger weights must pay for their memory.
+    if (cost > 0.8 * best_cost) continue;
+    best = tile;
+    best_cost = cost;
+  }
+  return best;
 }
 
 Val pack_conv(ir::Builder& b, const Node& conv) {
