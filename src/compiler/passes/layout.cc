@@ -9,6 +9,7 @@
 #include "compiler/passes/views.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
+#include "program/primitives/sampling.h"
 #include "program/primitives/window.h"
 
 namespace oarlock::passes {
@@ -28,8 +29,8 @@ std::vector<T> permuted(const std::vector<T>& values, const Ints& perm) {
 size_t permutable_inputs(const Node& node) {
   if (node.is(prim::kMap) || node.is(prim::kConcat)) return node.inputs.size();
   if (node.is(prim::kGather)) return node.inputs[1]->rank() == 1 ? 1 : 0;
-  for (const Primitive* primitive :
-       {&prim::kPad, &prim::kSlice, &prim::kReduce, &prim::kSoftmax, &prim::kNorm}) {
+  for (const Primitive* primitive : {&prim::kPad, &prim::kSlice, &prim::kReduce, &prim::kSoftmax,
+                                     &prim::kNorm, &prim::kResample}) {
     if (node.is(*primitive)) return 1;
   }
   return 0;

@@ -36,7 +36,7 @@ class Node:
             element = helper.np_dtype_to_tensor_dtype(array.dtype)
             shape = shape if form == "symbolic" else array.shape
             inputs.append(helper.make_tensor_value_info(name, element, shape))
-        outputs = [helper.make_empty_tensor_value_info(name) for name in self.node.output]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in self.node.output if name]
         graph = helper.make_graph([self.node], "test", inputs, outputs, initializers)
         opsets = [helper.make_opsetid(*entry) for entry in self.opsets.items()]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
