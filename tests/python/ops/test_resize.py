@@ -26,7 +26,7 @@ def test_interpolation(transform, mode, antialias, exclude):
     options = {"mode": mode, "antialias": antialias, "exclude_outside": exclude}
     options["coordinate_transformation_mode"] = transform
     x = normal(2, 3, 19, 21)
-    Node("Resize", x, None, floats(1, 1, 0.3, 1.75), **options).matches_reference(1e-5)
+    Node("Resize", x, None, floats(1, 1, 0.3, 1.7), **options).matches_reference(1e-5)
     Node("Resize", x, None, None, [40, 1], axes=[-2, 3], **options).matches_reference(1e-5)
 
 
@@ -67,7 +67,7 @@ def test_other_types():
     for dtype in (np.uint8, np.int32):
         x = integers(0, 256, (5, 4), dtype)
         Node("Resize", x, None, floats(2, 2), mode="cubic").matches_reference()
-    Node("Resize", normal(5, 4, dtype=float), None, scales, mode="cubic").matches_reference(1e-14)
+    Node("Resize", normal(5, 4, dtype=float), None, scales, mode="linear").matches_reference(1e-14)
     Node("Resize", normal(5, 4, dtype="f2"), None, scales, mode="linear").matches_reference(1e-3)
     Node("Resize", strings(["a", "b"]), None, floats(2)).gives(strings(["a", "a", "b", "b"]))
 

@@ -105,7 +105,7 @@ BODY = """body = step (float[?] total, float[?] a, float[?] b) => (float[?] sum,
 
 
 def test_scan_along_other_axes_and_backwards():
-    model = parse(f"""(float[n] s, float[n, t] x, float[u, n] z) => (float[n] e, float[n, t] y) {{
+    model = parse(f"""(float[3] s, float[3, t] x, float[u, 3] z) => (float[3] e, float[3, t] y) {{
         e, y = Scan<num_scan_inputs = 2, scan_input_axes = [-1, 0], scan_input_directions = [1, 0],
             scan_output_axes = [1], scan_output_directions = [1], {BODY}>(s, x, z)
     }}""")

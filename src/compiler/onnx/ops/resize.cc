@@ -196,13 +196,15 @@ Val source_positions(Builder& b, const Method& method, const ResizedAxis& a) {
 Val nearest_indices(Builder& b, const Method& method, const ResizedAxis& a, Val positions) {
   const auto floor = [&](Val x) { return b.map(ScalarOp::kFloor, {x}); };
   const auto ceil = [&](Val x) { return b.map(ScalarOp::kCeil, {x}); };
+  // A scale such as 1.2 is inexact, and its ties fall just to one side.
+  constexpr double kHalf = 0.5 + 1e-6;
   Val rounded = nullptr;
   if (method.rounding.empty()) {
     rounded = b.where(b.less(a.scale, 1), ceil(positions), floor(positions));
   } else if (method.rounding == "round_prefer_floor") {
-    rounded = ceil(b.sub(positions, 0.5));
+    rounded = ceil(b.sub(positions, kHalf));
   } else if (method.rounding == "round_prefer_ceil") {
-    rounded = floor(b.add(positions, 0.5));
+    rounded = floor(b.add(positions, kHalf));
   } else {
     rounded = method.rounding == "floor" ? floor(positions) : ceil(positions);
   }
