@@ -24,8 +24,10 @@ class FourierKernel final : public CpuKernel {
     constexpr double kFlopCost = 0.1;
     const Layout& x = shapes.inputs[0];
     if (!plan_ || plan_->length() != x.dim(-2)) plan_.emplace(x.dim(-2));
+    parts_ = x.dim(-1);
+    bins_ = shapes.dims[0];
     signals_ = x.count(0, x.rank() - 2);
-    const double flops = 2.5 * static_cast<double>(x.count()) * std::log2(x.dim(-2) + 1);
+    const double flops = 5 * static_cast<double>(signals_ * x.dim(-2)) * std::log2(x.dim(-2) + 1);
     split_ = WorkSplit(ceil_div(signals_, kSignals), flops * kFlopCost, shapes.threads);
     gemm::ScratchLayout scratch;
     work_ = scratch.add<Numbers>(plan_->work_size(), split_.workers());
@@ -35,9 +37,9 @@ class FourierKernel final : public CpuKernel {
   void run(const KernelArgs& args) override {
     split_.run(args.parallel, [&](int64_t begin, int64_t end, int worker) {
       for (int64_t first = begin * kSignals; first < end * kSignals; first += kSignals) {
-        const int64_t offset = first * 2 * plan_->length();
-        transform(args.in<float>(0) + offset, args.out<float>() + offset,
-                  std::min(kSignals, signals_ - first), work_.in(args.scratch.host(), worker));
+        transform(args.in<float>(0) + first * parts_ * plan_->length(),
+                  args.out<float>() + first * 2 * bins_, std::min(kSignals, signals_ - first),
+                  work_.in(args.scratch.host(), worker));
       }
     });
   }
@@ -46,15 +48,17 @@ class FourierKernel final : public CpuKernel {
   // The inverse is the conjugate of the transform of the conjugate.
   void transform(const float* x, float* y, int64_t count, Numbers* work) const {
     const int64_t length = plan_->length();
-    const auto row = [&](int64_t lane) { return x + std::min(lane, count - 1) * 2 * length; };
+    const auto row = [&](int64_t lane) { return x + std::min(lane, count - 1) * parts_ * length; };
     const float* const rows[kSignals] = {row(0), row(1), row(2), row(3)};
     const auto column = [&](int64_t i) {
       return Lanes{rows[0][i], rows[1][i], rows[2][i], rows[3][i]};
     };
-    for (int64_t i = 0; i < length; ++i) work[i] = {column(2 * i), sign_ * column(2 * i + 1)};
+    for (int64_t i = 0; i < length; ++i) {
+      work[i] = {column(parts_ * i), parts_ == 2 ? sign_ * column(2 * i + 1) : Lanes{}};
+    }
     const Numbers* result = plan_->transform(work);
     for (int64_t lane = 0; lane < count; ++lane) {
-      for (int64_t i = 0; i < length; ++i) {
+      for (int64_t i = 0; i < bins_; ++i) {
         *y++ = result[i].re[lane];
         *y++ = sign_ * result[i].im[lane];
       }
@@ -64,6 +68,8 @@ class FourierKernel final : public CpuKernel {
   const float sign_;
   std::optional<reference::FourierPlan<float>> plan_;
   int64_t signals_ = 0;
+  int64_t parts_ = 0;
+  int64_t bins_ = 0;
   WorkSplit split_;
   gemm::ScratchPart<Numbers> work_;
 };

@@ -66,18 +66,22 @@ void run_fourier(const Operation& op, const KernelArgs& args) {
   const FourierPlan<double> plan(args.shapes.inputs[0].dim(-2));
   // The inverse is the conjugate of the transform of the conjugate.
   const double sign = op.attributes.flag("inverse") ? -1 : 1;
-  std::vector<double> x = read_input(args, 0);
+  const int64_t parts = args.shapes.inputs[0].dim(-1);
+  const std::vector<double> x = read_input(args, 0);
+  std::vector<double> y;
   std::vector<Complex<double>> work(plan.work_size());
-  for (double* row = x.data(); row != x.data() + x.size(); row += 2 * plan.length()) {
+  for (const double* row = x.data(); row != x.data() + x.size(); row += parts * plan.length()) {
     args.parallel.check_stop();
-    for (int64_t i = 0; i < plan.length(); ++i) work[i] = {row[2 * i], sign * row[2 * i + 1]};
-    const Complex<double>* result = plan.transform(work.data());
     for (int64_t i = 0; i < plan.length(); ++i) {
-      row[2 * i] = result[i].re;
-      row[2 * i + 1] = sign * result[i].im;
+      work[i] = {row[parts * i], parts == 2 ? sign * row[2 * i + 1] : 0};
+    }
+    const Complex<double>* result = plan.transform(work.data());
+    for (const Complex<double>& bin : std::span(result, args.shapes.dims[0])) {
+      y.push_back(bin.re);
+      y.push_back(sign * bin.im);
     }
   }
-  write_output(args, x);
+  write_output(args, y);
 }
 
 }  // namespace oarlock::reference

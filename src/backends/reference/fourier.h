@@ -53,6 +53,8 @@ class FourierPlan {
       for (int64_t start = 0; start < size_ / radix; start += stride) {
         if (radix == 4) {
           butterflies_of_four(from + start, to + 4 * start, start, stride);
+        } else if (radix == 2) {
+          butterflies_of_two(from + start, to + 2 * start, start, stride);
         } else {
           butterflies(radix, from + start, to + radix * start, start, stride);
         }
@@ -61,6 +63,16 @@ class FourierPlan {
       std::swap(from, to);
     }
     return from;
+  }
+
+  template <class V>
+  void butterflies_of_two(const Complex<V>* x, Complex<V>* y, int64_t turn, int64_t stride) const {
+    const int64_t gap = size_ / 2;
+    const Complex<T> twiddle = roots_[turn];
+    for (int64_t i = 0; i < stride; ++i) {
+      y[i] = x[i] + x[i + gap];
+      y[i + stride] = (x[i] - x[i + gap]) * twiddle;
+    }
   }
 
   template <class V>

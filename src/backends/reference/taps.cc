@@ -30,6 +30,27 @@ std::array<T, kMostAxisTaps> filter_weights(int width, T fraction) {
   return {far(fraction + 1), near(fraction), near(1 - fraction), far(2 - fraction)};
 }
 
+// The usual case, in which no padding takes part. False for any other.
+template <class T>
+bool find_inner_bilinear_taps(std::span<const int64_t> sizes, const T* point, Taps<T>& taps) {
+  const auto is_inner = [&](int axis) {
+    return point[axis] > 0 && point[axis] < static_cast<T>(sizes[axis] - 1);
+  };
+  if (!is_inner(0) || !is_inner(1)) return false;
+  const auto y = static_cast<int64_t>(point[0]);
+  const auto x = static_cast<int64_t>(point[1]);
+  const T dy = point[0] - static_cast<T>(y);
+  const T dx = point[1] - static_cast<T>(x);
+  if (dy == 0 || dx == 0) return false;
+  taps.pixels.resize(4);
+  taps.weights.resize(4);
+  for (int corner = 0; corner < 4; ++corner) {
+    taps.pixels[corner] = (y + corner / 2) * sizes[1] + x + corner % 2;
+    taps.weights[corner] = (corner / 2 ? dy : 1 - dy) * (corner % 2 ? dx : 1 - dx);
+  }
+  return true;
+}
+
 // The evenly spaced samples of one bin along one axis. Only those from `first` to before `last`
 // may touch the image, so a box costs no more for reaching far outside it.
 template <class T>
@@ -119,6 +140,7 @@ int64_t PointSampler::element_at(int64_t index, int64_t size) const {
 
 template <class T>
 void PointSampler::find_taps(std::span<const int64_t> sizes, const T* point, Taps<T>& taps) const {
+  if (width_ == 2 && sizes.size() == 2 && find_inner_bilinear_taps(sizes, point, taps)) return;
   taps.clear();
   taps.add(0, 1);
   for (size_t axis = 0; axis < sizes.size(); ++axis) {

@@ -1,7 +1,6 @@
 #include "program/primitives/sampling.h"
 
 #include <algorithm>
-#include <climits>
 
 #include "base/text.h"
 
@@ -9,6 +8,8 @@ namespace oarlock::prim {
 namespace {
 
 using Types = std::vector<Type>;
+
+constexpr int64_t kMostSamples = 1024;
 
 void require_choice(const ShapeContext& c, std::string_view name,
                     std::initializer_list<std::string_view> choices) {
@@ -69,7 +70,7 @@ Types infer_box_pool(ShapeContext& c) {
   const int64_t columns = c.attributes.integer("columns");
   if (rows < 1 || columns < 1) fail(ErrorKind::kModel, "cannot pool to {} by {}", rows, columns);
   const int64_t samples = c.attributes.integer("samples");
-  if (samples < 0 || samples > SHRT_MAX) {
+  if (samples < 0 || samples > kMostSamples) {
     fail(ErrorKind::kModel, "the sampling ratio {} is out of range", samples);
   }
   return {Type::tensor(c.input(0).dtype, {count, rows, columns, c.input(0).dim(3)})};

@@ -84,8 +84,15 @@ Types infer_fourier(ShapeContext& c) {
   c.require_inputs(1, 1);
   c.require_float(0);
   c.require_rank(0, 2, INT_MAX, "the signal");
-  c.require_equal(c.input(0).dim(-1), 2, "a complex number has {} parts instead of {}");
-  return {c.input(0)};
+  c.require_dims(1);
+  Type result = c.input(0);
+  const Dim& parts = result.dim(-1);
+  c.require(max(is_equal(parts, 1), is_equal(parts, 2)), "a number cannot have {} parts", parts);
+  c.require_at_most(0, c.dims[0], "size {1} is negative");
+  c.require_at_most(c.dims[0], result.dim(-2), "cannot take {} bins from a signal of length {}");
+  result.shape.end()[-2] = c.dims[0];
+  result.shape.back() = 2;
+  return {result};
 }
 
 }  // namespace

@@ -23,8 +23,9 @@ extern const Primitive kRecurrent;
 // Where one operand has fewer heads than another, adjacent heads share them.
 extern const Primitive kLinearAttention;
 
-// (x [..., n, 2]); inverse (flag). The discrete Fourier transform of each run of n complex numbers.
-// The inverse is not divided by n.
+// (x [..., n, 1 or 2]) -> [..., bins, 2]; inverse (flag); dims: bins, at most n. The first bins of
+// the discrete Fourier transform of each run of n real or complex numbers. The inverse is not
+// divided by n.
 extern const Primitive kFourier;
 
 }  // namespace oarlock::prim

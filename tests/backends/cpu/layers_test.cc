@@ -105,8 +105,10 @@ TEST_P(LayersTest, LinearAttention) {
 TEST_P(LayersTest, Fourier) {
   test::KernelChecker kernel = checker(prim::kFourier, {{"inverse", int64_t{1}}});
   for (const int64_t length : {1, 6, 128, 131, 400}) {
-    EXPECT_TRUE(
-        kernel.matches_reference({random_.tensor(kFloat, {random_.integer(1, 19), length, 2})}));
+    for (const int64_t parts : {1, 2}) {
+      const Tensor x = random_.tensor(kFloat, {random_.integer(1, 19), length, parts});
+      EXPECT_TRUE(kernel.matches_reference({x}, {random_.integer(1, length)}));
+    }
   }
 }
 

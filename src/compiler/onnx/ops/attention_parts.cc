@@ -90,16 +90,18 @@ Val rotate_pairs(Builder& b, Val x, Val cos, Val sin, bool interleaved) {
   const Dim pairs = cos->dim(-1);
   const Dim rest = x->dim(-1) - 2 * pairs;
   Val front = b.slice(x, -1, 0, 2 * pairs);
-  // With an axis for the two halves of a pair, the rotation is one elementwise pass.
-  const int64_t axis = interleaved ? -1 : -2;
-  Dims shape = x->shape();
-  shape.back() = interleaved ? pairs : 2;
-  shape.push_back(interleaved ? 2 : pairs);
-  Val halves = b.reshape(front, shape);
-  Val signs = b.constant(
-      Tensor::from_doubles(x->dtype(), interleaved ? Shape{2} : Shape{2, 1}, Doubles{-1, 1}));
-  Val crossed = b.mul(b.slice(halves, axis, 1, 2, -1), b.mul(b.unsqueeze(sin, {axis}), signs));
-  Val rotated = b.reshape(b.add(b.mul(halves, b.unsqueeze(cos, {axis})), crossed), front->shape());
+  // Tables as wide as the head keep the rows of the elementwise work long.
+  const auto paired = [&](Val first, Val second) {
+    if (!interleaved) return b.concat({first, second}, -1);
+    Dims shape = first->shape();
+    shape.back() = 2 * pairs;
+    return b.reshape(stack(b, {first, second}, -1), shape);
+  };
+  Val partners = interleaved
+                     ? b.gather(front, b.map(ScalarOp::kXor, {b.iota(2 * pairs), 1}), -1)
+                     : paired(b.slice(front, -1, pairs, pairs), b.slice(front, -1, 0, pairs));
+  Val rotated = b.add(b.mul(front, paired(cos, cos)),
+                      b.mul(partners, paired(b.map(ScalarOp::kNeg, {sin}), sin)));
   return rest == 0 ? rotated : b.concat({rotated, b.slice(x, -1, 2 * pairs, rest)}, -1);
 }
 

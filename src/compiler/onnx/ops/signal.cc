@@ -62,13 +62,13 @@ Val forward_transform(Builder& b, Val x, bool onesided) {
     Val matrix = b.constant(transform_matrix(x->dtype(), length.constant(), bins.constant()));
     return b.reshape(b.matmul(b.squeeze(x, {-1}), matrix), shape);
   }
-  return b.slice(b.apply(prim::kFourier, {fit(b, x, -1, 2)}), -2, 0, bins);
+  return b.apply(prim::kFourier, {x}, {}, {bins});
 }
 
 // The whole spectrum of a real signal, from the bins up to its middle.
 Val mirrored(Builder& b, Val x, const Dim& length) {
   const Dim bins = floor_div(length, 2) + 1;
-  x = fit(b, x, -2, bins);
+  x = fit(b, fit(b, x, -2, bins), -1, 2);
   Val conjugate = b.constant(Tensor::from_doubles(x->dtype(), {2}, Doubles{1, -1}));
   return b.concat({x, b.mul(b.slice(x, -2, length - bins, length - bins, -1), conjugate)}, -2);
 }
@@ -89,9 +89,8 @@ Vals lower_dft(NodeContext& c) {
 
   Val y = nullptr;
   if (inverse) {
-    x = fit(b, x, -1, 2);
     x = onesided ? mirrored(b, x, length) : fit(b, x, -2, length);
-    y = b.apply(prim::kFourier, {x}, {{"inverse", int64_t{1}}});
+    y = b.apply(prim::kFourier, {x}, {{"inverse", int64_t{1}}}, {length});
     y = b.div(onesided ? b.slice(y, -1, 0, 1) : y, b.from_dim(length, y->dtype()));
   } else {
     y = forward_transform(b, fit(b, x, -2, length), onesided);
@@ -105,10 +104,7 @@ Vals lower_stft(NodeContext& c) {
   Val x = c.input(0)->rank() == 2 ? b.unsqueeze(widen(b, c.input(0)), {2}) : signal_input(c, 3, 3);
   const Dim step = c.dim(1);
   Dim length = c.has_input(2) ? input_of_rank(c, 2, 1)->dim(0) : x->dim(1);
-  if (c.has_input(3)) {
-    const Dim given = c.dim(3);
-    if (given.is_constant() || !c.has_input(2)) length = given;
-  }
+  if (c.has_input(3)) length = c.dim(3);
   if (step.highest() < 1 || length.highest() < 1) {
     fail(ErrorKind::kModel, "frame_step and frame_length must be positive");
   }
