@@ -2,7 +2,6 @@
 // elementwise work, so fixed sizes prepare them once and symbolic sizes need nothing special.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numeric>
 
 #include "compiler/onnx/ops/axes.h"
@@ -197,16 +196,15 @@ Val source_positions(Builder& b, const Method& method, const ResizedAxis& a) {
 Val nearest_indices(Builder& b, const Method& method, const ResizedAxis& a, Val positions) {
   const auto floor = [&](Val x) { return b.map(ScalarOp::kFloor, {x}); };
   const auto ceil = [&](Val x) { return b.map(ScalarOp::kCeil, {x}); };
-  // A scale such as 1.2 is inexact, so its ties fall a last place to one side.
-  constexpr double kMostSlack = 1e-3;
-  Val slack = b.min(b.mul(positions, std::numeric_limits<float>::epsilon()), kMostSlack);
   Val rounded = nullptr;
   if (method.rounding.empty()) {
     rounded = b.where(b.less(a.scale, 1), ceil(positions), floor(positions));
-  } else if (method.rounding == "round_prefer_floor") {
-    rounded = ceil(b.sub(b.sub(positions, slack), 0.5));
-  } else if (method.rounding == "round_prefer_ceil") {
-    rounded = floor(b.add(b.add(positions, slack), 0.5));
+  } else if (method.rounding.starts_with("round")) {
+    // A scale such as 1.2 is inexact, so what is this near a half is a tie, as in ONNX Runtime.
+    constexpr double kSlack = 1e-6;
+    const double half = method.rounding == "round_prefer_floor" ? 0.5 + kSlack : 0.5 - kSlack;
+    Val below = floor(positions);
+    rounded = b.where(b.less(half, b.sub(positions, below)), b.add(below, 1), below);
   } else {
     rounded = method.rounding == "floor" ? floor(positions) : ceil(positions);
   }
