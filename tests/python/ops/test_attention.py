@@ -39,3 +39,9 @@ def test_partial_rotary_embedding(interleaved):
     options = {"interleaved": interleaved, "num_heads": 3, "rotary_embedding_dim": 36}
     Node("RotaryEmbedding", *inputs, integers(0, 9, (2, 5)), **options).matches_reference(1e-6)
     Node("RotaryEmbedding", *inputs, np.full((2, 5), 9), **options).fails("out of range")
+
+
+def test_empty_operands():
+    Node("Attention", Q[:0], K[:0], V[:0], is_causal=1).gives(normal(0, 4, 5, 6))
+    Node("Attention", Q[:, :, :0], K, V, is_causal=1).gives(normal(2, 4, 0, 6))
+    Node("Attention", Q, K[:, :, :0], V[:, :, :0]).gives(np.zeros((2, 4, 5, 6), np.float32))

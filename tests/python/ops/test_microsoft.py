@@ -154,3 +154,20 @@ def test_group_query_attention(tokens, past, lengths, options):
     if options:
         inputs += [normal(12, 8, seed=5), normal(12, 8, seed=6)]
     check("GroupQueryAttention", *inputs, outputs=3, num_heads=4, kv_num_heads=2, **options)
+
+
+def test_group_query_attention_refuses_lengths_beyond_its_cache():
+    x, cache = normal(1, 1, 16), normal(1, 1, 2, 16)
+    inputs = x, x, x, cache, cache, np.array([5], np.int32), np.int32(6)
+    node = contrib("GroupQueryAttention", *inputs, outputs=3, num_heads=1, kv_num_heads=1)
+    node.fails("seqlens_k")
+
+
+def test_half_precision_keeps_a_fully_hidden_row_finite():
+    inputs = [X, normal(HIDDEN, 3 * HIDDEN, seed=1) / 5, normal(3 * HIDDEN, seed=2)]
+    inputs = [x.astype(np.float16) for x in inputs]
+    mask = np.array([0, 3], np.int32)
+    options = {"num_heads": HEADS, "mask_filter_value": float(np.finfo(np.float32).min)}
+    (expected,) = contrib("Attention", *(x.astype("f4") for x in inputs), mask, **options).run()
+    assert np.isfinite(expected).all()
+    contrib("Attention", *inputs, mask, **options).gives(expected.astype(np.float16), rtol=1e-3)

@@ -36,8 +36,8 @@ def test_stft(length):
 
 
 def test_stft_refuses_a_short_signal_or_a_bad_step():
-    Node("STFT", normal(1, 8, 1), 2, None, 16).fails("negative")
-    Node("STFT", normal(1, 8, 1), 0, None, 4).fails("positive|negative")
+    Node("STFT", normal(1, 8, 1), 2, None, 16).fails("cannot cut|negative")
+    Node("STFT", normal(1, 8, 1), 0, None, 4).fails("cannot cut|negative")
 
 
 @pytest.mark.parametrize("op", ["HannWindow", "HammingWindow", "BlackmanWindow"])

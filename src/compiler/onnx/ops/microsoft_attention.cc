@@ -3,6 +3,7 @@
 
 #include "compiler/onnx/ops/attention_parts.h"
 #include "compiler/onnx/ops/operands.h"
+#include "program/primitives/indexing.h"
 
 namespace oarlock::onnx {
 namespace {
@@ -246,7 +247,10 @@ Vals lower_group_query_attention(NodeContext& c) {
   const Dim tokens = q->dim(1);
   k = with_shape(b, k, {q->dim(0), tokens, key_heads, q->dim(3)}, "the key");
   const Dim total = c.dim(6);
-  Val lengths = b.add(b.cast(b.reshape(c.input(5), {q->dim(0)}), DType::kInt64), 1);
+  const Dim capacity = c.has_input(3) ? input_of_rank(c, 3, 4)->dim(2) : 0;
+  Val last = b.apply(prim::kCheckRange, {b.reshape(c.input(5), {q->dim(0)})},
+                     {{"what", "seqlens_k"}}, {0, min(total, capacity + tokens) - 1});
+  Val lengths = b.add(b.cast(last, DType::kInt64), 1);
   // A first prompt is padded on the right, and starts the cache afresh.
   Val kept = b.where(b.from_dim(is_equal(total, tokens), DType::kBool), 0,
                      b.max(b.sub(lengths, b.from_dim(tokens)), 0));

@@ -36,6 +36,10 @@ Val required_wide_input(const NodeContext& c, int index, const Dims& shape) {
   return widen(c.b, with_shape(c.b, x, shape, fmt::format("input '{}'", c.node.inputs[index])));
 }
 
+Val wide_input(const NodeContext& c, int index, const Dims& shape) {
+  return c.has_input(index) ? required_wide_input(c, index, shape) : nullptr;
+}
+
 Val stack(Builder& b, Vals parts, int64_t axis) {
   for (Val& part : parts) part = b.unsqueeze(part, {axis});
   return b.concat(std::move(parts), axis);

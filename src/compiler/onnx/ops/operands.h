@@ -23,9 +23,7 @@ Val with_shape(Builder& b, Val x, const Dims& shape, std::string_view what);
 // Input `index` with this shape, in its compute_type().
 Val required_wide_input(const NodeContext& c, int index, const Dims& shape);
 // The same, or null if it is omitted.
-inline Val wide_input(const NodeContext& c, int index, const Dims& shape) {
-  return c.has_input(index) ? required_wide_input(c, index, shape) : nullptr;
-}
+Val wide_input(const NodeContext& c, int index, const Dims& shape);
 
 // Element `index` along an axis, without that axis.
 inline Val pick(Builder& b, Val x, int64_t axis, const Dim& index) {

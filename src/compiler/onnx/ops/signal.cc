@@ -105,11 +105,12 @@ Vals lower_stft(NodeContext& c) {
   const Dim step = c.dim(1);
   Dim length = c.has_input(2) ? input_of_rank(c, 2, 1)->dim(0) : x->dim(1);
   if (c.has_input(3)) length = c.dim(3);
-  if (step.highest() < 1 || length.highest() < 1) {
-    fail(ErrorKind::kModel, "frame_step and frame_length must be positive");
+  const Dim is_valid = min(is_less(0, min(step, length)), is_less(length - 1, x->dim(1)));
+  if (is_valid == 0) {
+    fail(ErrorKind::kModel, "cannot cut a signal of length {} into frames of length {}, {} apart",
+         to_string(x->dim(1)), to_string(length), to_string(step));
   }
-  // A bad step or a signal shorter than a frame gives a negative size, which is refused.
-  const Dim is_valid = min(is_less(0, step), is_less(length - 1, x->dim(1)));
+  // What is invalid only at run time gives a negative size, which is refused.
   const Dim count = select(is_valid, floor_div(x->dim(1) - length, step) + 1, -1);
   Val starts = b.mul(b.iota(count, 0, 2), b.from_dim(step));
   Val frames = b.gather(x, b.add(starts, b.iota(length)), 1);
