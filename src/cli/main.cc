@@ -111,9 +111,11 @@ class Parser {
         "-i,--input", add_inputs,
         "An input, from .npy, .npz or .pb. A bare FILE.npz gives all that it holds");
     input->type_name("NAME=FILE")->allow_extra_args(false);
-    parser.add_option_function<std::vector<std::string>>("NAME=FILE", add_inputs)
-        ->needs(input)
-        ->group("");
+    const auto add_further = [input, add_inputs](const std::vector<std::string>& inputs) {
+      if (input->empty()) throw CLI::ExtrasError(inputs);
+      add_inputs(inputs);
+    };
+    parser.add_option_function<std::vector<std::string>>("NAME=FILE", add_further)->group("");
     parser.add_option("--device", options_.device, "Where to run (default: cpu)")
         ->type_name("DEVICE");
     parser.add_flag_callback(

@@ -162,6 +162,7 @@ def test_ctrl_c():
         ("", "Usage"),
         ("fly", "fly"),
         ("run", "MODEL"),
+        ("run mlp.onnx x.npy", "not expected: x.npy"),
         ("run mlp.onnx --fast", "--fast"),
         ("run mlp.onnx --threads 0", "--threads"),
         ("run mlp.onnx --timeout nan", "--timeout"),
