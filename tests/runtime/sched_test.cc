@@ -87,6 +87,22 @@ TEST(ForEach, StopsBetweenTiles) {
   }
 }
 
+TEST(Team, AsksForNoHelpWhileCallersFillThePool) {
+  const auto pool = std::make_shared<HoardingPool>();
+  // Each level of nesting stands for one more thread that is inside a run.
+  const std::function<size_t(int)> offers_among = [&](int callers) {
+    size_t offers = 0;
+    run_on_team(pool, [&](Worker& worker) {
+      if (callers == 1) worker.for_each(100, [](int64_t, int) {});
+      offers = callers == 1 ? pool->take().size() : offers_among(callers - 1);
+    });
+    return offers;
+  };
+  EXPECT_EQ(offers_among(4), 0);
+  EXPECT_EQ(offers_among(3), 1);
+  EXPECT_EQ(offers_among(1), 3);
+}
+
 TEST(WorkStealingPool, OthersTakeWhatABusyWorkerQueued) {
   WorkStealingPool pool(2);
   const auto all_done = std::make_shared<std::latch>(100);

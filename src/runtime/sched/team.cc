@@ -1,6 +1,9 @@
 #include "runtime/sched/team.h"
 
+#include <algorithm>
+
 #include "runtime/sched/clock.h"
+#include "runtime/sched/fork.h"
 
 namespace oarlock {
 namespace {
@@ -14,7 +17,13 @@ constexpr std::chrono::milliseconds kDoze{5};
 }  // namespace
 
 Team::Team(const std::shared_ptr<ThreadPool>& pool, int size, bool has_caller)
-    : pool_(pool), has_caller_(has_caller), engaged_(has_caller ? 1 : 0) {
+    : pool_(pool),
+      load_(pool->load_),
+      pool_concurrency_(pool->concurrency()),
+      has_caller_(has_caller),
+      engaged_(has_caller ? 1 : 0) {
+  // The threads that were counted before a fork are not in the child.
+  if (load_->fork_generation.exchange(fork_generation()) != fork_generation()) load_->threads = 0;
   for (int index = 0; index < size; ++index) workers_.emplace_back(*this, index, size);
   for (int index = size - 1; index >= engaged_; --index) free_places_.push_back(&workers_[index]);
 }
@@ -22,11 +31,13 @@ Team::Team(const std::shared_ptr<ThreadPool>& pool, int size, bool has_caller)
 void Team::run_to_end(Work& first) {
   Worker& caller = workers_[0];
   running_.store(true, std::memory_order_relaxed);
+  load_->threads.fetch_add(1, std::memory_order_relaxed);
   first.run(caller);
   while (running_.load(std::memory_order_acquire)) {
     work_until_idle(caller);
     doze();
   }
+  load_->threads.fetch_sub(1, std::memory_order_relaxed);
 }
 
 void Team::doze() {
@@ -72,7 +83,11 @@ void Team::post(std::span<Work* const> ready) {
 
 void Team::recruit(int count) {
   if (caller_dozing_.load()) wake_caller_.notify_one();
-  for (int engaged = engaged_.load(); count > 0 && engaged < size();) {
+  int engaged = engaged_.load();
+  if (engaged == size()) return;
+  // A run with no thread at all gets one however busy the pool is.
+  count = std::min(count, std::max(room(), engaged == 0 ? 1 : 0));
+  while (count > 0 && engaged < size()) {
     if (!engaged_.compare_exchange_weak(engaged, engaged + 1)) continue;
     --count;
     try {
@@ -94,11 +109,13 @@ Worker* Team::take_place() {
 // A helper arrives.
 void Team::run() noexcept {
   Worker* worker = take_place();
+  load_->threads.fetch_add(1, std::memory_order_relaxed);
   while (true) {
     work_until_idle(*worker);
     // Leaving under the lock: whoever posts next sees that the place is free, and asks for another.
     const std::lock_guard lock(mutex_);
-    if (first_ready_) continue;
+    if (first_ready_ && !should_give_way(*worker)) continue;
+    load_->threads.fetch_sub(1, std::memory_order_relaxed);
     free_places_.push_back(worker);
     --engaged_;
     return;
@@ -123,7 +140,11 @@ void Team::work_until_idle(Worker& worker) {
   Spinner spinner(kPatienceNs);
   do {
     if (do_something(worker)) spinner.reset();
-  } while (running_.load(std::memory_order_relaxed) && spinner.spin());
+  } while (running_.load(std::memory_order_relaxed) && !should_give_way(worker) && spinner.spin());
+}
+
+bool Team::should_give_way(const Worker& worker) const {
+  return room() < 0 && !is_caller(worker) && engaged_.load() > 1;
 }
 
 bool Team::do_something(Worker& worker) {

@@ -57,11 +57,16 @@ class Team final : public Runnable {
   void run() noexcept override;
   void abandon() noexcept override;
   Worker* take_place();
+  // How many more threads the pool has room for; negative if there are too many.
+  int room() const { return pool_concurrency_ - load_->threads.load(std::memory_order_relaxed); }
+  bool should_give_way(const Worker& worker) const;
   void work_until_idle(Worker& worker);
   bool do_something(Worker& worker);
   void doze();
 
   const std::weak_ptr<ThreadPool> pool_;
+  const std::shared_ptr<ThreadPool::Load> load_;
+  const int pool_concurrency_;
   const bool has_caller_;
   std::deque<Worker> workers_;
   RunControl control_;

@@ -50,13 +50,23 @@ class ThreadPool {
  public:
   virtual ~ThreadPool() = default;
 
-  // How many threads should work on one run at most, the caller included.
+  // How many threads should be at work at once, callers included. Runs ask for no help beyond that.
   virtual int concurrency() const = 0;
 
   // May throw, if it has been shut down, say. A synchronous run then goes on without the help; an
   // asynchronous one, which has no thread yet, fails. The pool's last owner may be one of its
   // tasks.
   virtual void submit(Task task) = 0;
+
+ private:
+  friend class Team;
+
+  // How many threads are working on the runs that use this pool.
+  struct Load {
+    std::atomic<int> threads{0};
+    std::atomic<uint32_t> fork_generation{0};
+  };
+  const std::shared_ptr<Load> load_ = std::make_shared<Load>();
 };
 
 // `threads` is what the session was asked for, or 0.
