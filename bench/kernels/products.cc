@@ -27,10 +27,11 @@ Tensor filled(int64_t count) {
   return tensor;
 }
 
-ScalarProgram bias_then(ScalarOp activation) {
+ScalarProgram bias_then(ScalarOp activation, bool residual = false) {
   ScalarProgram program;
-  const int32_t sum = program.apply(
+  int32_t sum = program.apply(
       ScalarOp::kAdd, {program.input(0, DType::kFloat32), program.input(1, DType::kFloat32)});
+  if (residual) sum = program.apply(ScalarOp::kAdd, {sum, program.input(2, DType::kFloat32)});
   program.finish(activation == ScalarOp::kMax
                      ? program.apply(activation, {sum, program.constant(DType::kFloat32, 0)})
                      : program.apply(activation, {sum}));
@@ -88,7 +89,7 @@ void matmul(benchmark::State& state) {
 }
 
 // The other forms are Winograd's tiles.
-enum Weights { kPanels, kDepthwise };
+enum Weights { kPanels = 0, kDepthwise = 1, kPanelsAndResidual = 3 };
 
 void conv(benchmark::State& state) {
   const int64_t height = state.range(0), width = state.range(1), c = state.range(2),
@@ -102,19 +103,20 @@ void conv(benchmark::State& state) {
                 {"groups", form == kDepthwise ? c : 1},
                 {"channels", o},
                 {"weights", "panels"},
-                {"epilogue", bias_then(ScalarOp::kMax)}}};
+                {"epilogue", bias_then(ScalarOp::kMax, form == kPanelsAndResidual)}}};
   Layout w = floats({1, ceil_div(o, kPanel), product(kernel) * c, kPanel});
   if (form == kDepthwise) {
     op.attributes.set("weights", "plain");
     w = floats({kernel[0], kernel[1], 1, o});
-  } else if (form != kPanels) {
+  } else if (form != kPanels && form != kPanelsAndResidual) {
     op.attributes.set("weights", "winograd");
     op.attributes.set("tile", form);
     w = floats({(form + 2) * (form + 2), ceil_div(o, kPanel), c, kPanel});
   }
-  measure(state, op, {floats({1, height, width, c}), w, floats({o})},
-          floats({1, ceil_div(height, stride), ceil_div(width, stride), o}),
-          {kernel[0] / 2, taps / 2, kernel[0] / 2, taps / 2}, true);
+  const Layout output = floats({1, ceil_div(height, stride), ceil_div(width, stride), o});
+  std::vector inputs{floats({1, height, width, c}), w, floats({o})};
+  if (form == kPanelsAndResidual) inputs.push_back(output);
+  measure(state, op, inputs, output, {kernel[0] / 2, taps / 2, kernel[0] / 2, taps / 2}, true);
 }
 
 void attention(benchmark::State& state) {
@@ -130,7 +132,8 @@ void conv_cases(benchmark::internal::Benchmark* cases) {
   cases->Args({224, 224, 3, 64, 7, 2, kPanels})->Args({224, 224, 3, 32, 3, 2, kPanels});
   for (int64_t side = 56, c = 64; side >= 7; side /= 2, c *= 2) {
     for (const int64_t form : {0, 2, 4}) cases->Args({side, side, c, c, 3, 1, form});
-    cases->Args({side, side, c, 4 * c, 1, 1, kPanels})->Args({side, side, 4 * c, c, 1, 1, kPanels});
+    cases->Args({side, side, c, 4 * c, 1, 1, kPanelsAndResidual})
+        ->Args({side, side, 4 * c, c, 1, 1, kPanels});
   }
   cases->Args({56, 56, 128, 128, 3, 2, kPanels});
   cases->Args({112, 112, 16, 96, 1, 1, kPanels})->Args({112, 112, 32, 16, 1, 1, kPanels});

@@ -42,9 +42,9 @@ class ConvKernel final : public GemmKernel {
       windows_.prepare(shapes, outputs_, outputs_, Windows::Use::kDepthwise);
       size_ = {groups_, rows, outputs_ / groups_, windows_.depth() / outputs_};
       // Each of its operations loads a vector, and counts as three.
-      partition_ = Partition(
-          {1, rows, kPanel, 3 * ceil_div(windows_.depth(), kPanel)}, kernels_, shapes.threads,
-          std::min(windows_.most_rows(), round_up(ceil_div(kDepthwiseBlockFloats, outputs_), 6)));
+      partition_ = Partition({1, rows, kPanel, 3 * ceil_div(windows_.depth(), kPanel)}, kernels_,
+                             shapes.threads,
+                             std::min(windows_.most_rows(), kDepthwiseBlockFloats / outputs_));
       spread_ = scratch.add<float>(outputs_ == channels_ ? 0 : input.count() * size_.columns);
     } else {
       windows_.prepare(shapes, channels_, channels_ / groups_, Windows::Use::kProduct);

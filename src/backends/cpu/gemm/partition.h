@@ -28,26 +28,34 @@ struct Block {
 // Blocks are numbered by batch, then by row, then by column.
 class Partition {
  public:
-  Partition() = default;
-  // No block has more than `most_rows` rows.
-  Partition(const ProductSize& size, const MicroKernels& kernels, int threads,
-            int64_t most_rows = kMostRows);
-
-  int64_t blocks() const { return size_.batch * row_blocks_ * column_blocks_; }
-  int64_t block_rows() const { return block_rows_; }
-  int workers() const { return workers_; }
-  Block block(int64_t index) const;
-
   // As many rows of the left side, in runs of the blocked depth, fit in the L2 cache.
   static constexpr int64_t kMostRows = 240;
 
+  Partition() = default;
+  // No block has more than `most_rows` rows, or than one tile of them if that is more.
+  Partition(const ProductSize& size, const MicroKernels& kernels, int threads,
+            int64_t most_rows = kMostRows);
+
+  int64_t blocks() const { return batch_ * rows_.parts * columns_.parts; }
+  // Of the largest block.
+  int64_t block_rows() const;
+  int workers() const { return workers_; }
+  Block block(int64_t index) const;
+
  private:
-  ProductSize size_;
-  int64_t block_rows_ = 0;
-  int64_t row_blocks_ = 0;
-  int64_t strip_ = 0;  // Columns are dealt in multiples of this.
-  int64_t strips_ = 0;
-  int64_t column_blocks_ = 0;
+  // One side, cut into parts that differ by at most one unit.
+  struct Side {
+    int64_t size = 0;
+    int64_t unit = 1;
+    int64_t units = 0;
+    int64_t parts = 1;
+
+    int64_t start_of(int64_t part) const { return std::min(part * units / parts * unit, size); }
+  };
+
+  int64_t batch_ = 0;
+  Side rows_;
+  Side columns_;
   int workers_ = 1;
 };
 

@@ -50,7 +50,7 @@ int64_t Windows::most_rows() const {
   constexpr int64_t kMostBytes = 256 << 10;
   const int64_t row_bytes =
       segments_ * sizeof(float*) + (has_patches_ ? depth() * sizeof(float) : 0);
-  return std::max<int64_t>(kMostBytes / row_bytes, 6);
+  return kMostBytes / row_bytes;
 }
 
 void Windows::reserve(ScratchLayout& layout, int64_t rows, int workers) {
