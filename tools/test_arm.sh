@@ -9,7 +9,7 @@ root=${1:?Give a folder for the Arm libraries}
 jobs=${2:?Give the number of jobs}
 libraries=(
   libhwy-dev libhwy1 libfmt-dev libfmt9 libre2-dev libre2-9 libgtest-dev libgmock-dev
-  libxxhash-dev libprotozero-dev libcli11-dev nlohmann-json3-dev
+  libxxhash-dev libprotozero-dev libcli11-dev nlohmann-json3-dev zlib1g-dev zlib1g
 )
 
 # They are unpacked, not installed, so the system needs no foreign architecture.
@@ -29,9 +29,10 @@ unpack_libraries() {
 
 [[ -f $root/packages && $(<"$root/packages") == "${libraries[*]}" ]] || unpack_libraries
 
+# A dependency that is missing from the list above is an error, not a download.
 cmake -S . -B build/arm -G Ninja --log-level=WARNING -DOARLOCK_TESTS=ON -DOARLOCK_PYTHON=OFF \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_FIND_ROOT_PATH="$root" \
-  -DCMAKE_FIND_ROOT_PATH_MODE_{INCLUDE,LIBRARY,PACKAGE}=ONLY
+  -DCMAKE_FIND_ROOT_PATH_MODE_{INCLUDE,LIBRARY,PACKAGE}=ONLY -DFETCHCONTENT_FULLY_DISCONNECTED=ON
 ninja -C build/arm -j"$jobs" backends_tests
 qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu build/arm/tests/backends_tests --gtest_brief=1
