@@ -1,6 +1,7 @@
 #include "compiler/compiler.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/text.h"
 #include "compiler/codegen/codegen.h"
@@ -19,6 +20,22 @@ std::shared_ptr<Program> finish(ir::Module& module, const CompilerOptions& optio
   program->devices = {options.target.device};
   codegen::generate(module, *program);
   return program;
+}
+
+void forget_size_names(SourceGraph& graph) {
+  for (Declaration& input : graph.inputs) {
+    for (DeclaredDim& dim : input.type.shape) dim.name.clear();
+  }
+}
+
+bool shares_size_names(const SourceGraph& graph) {
+  std::unordered_set<std::string_view> names;
+  for (const Declaration& input : graph.inputs) {
+    for (const DeclaredDim& dim : input.type.shape) {
+      if (!dim.name.empty() && !names.insert(dim.name).second) return true;
+    }
+  }
+  return false;
 }
 
 std::shared_ptr<Program> compile_graph(SourceGraph graph, size_t required_inputs,
@@ -41,12 +58,26 @@ std::shared_ptr<Program> compile_graph(SourceGraph graph, size_t required_inputs
   program->signature = std::move(signature);
   program->assumptions = std::move(assumptions);
   if (!program->assumptions.empty() || required_inputs < graph.inputs.size()) {
-    for (Declaration& input : graph.inputs) {
-      for (DeclaredDim& dim : input.type.shape) dim.name.clear();
-    }
+    forget_size_names(graph);
     program->general =
         codegen::generate_deferred_call(std::make_shared<SourceGraph>(std::move(graph)), *program);
   }
+  return program;
+}
+
+// That two axes share a name is only a hint, which the graph itself may contradict.
+std::shared_ptr<Program> compile_with_hints(SourceGraph graph, size_t required_inputs,
+                                            const CompilerOptions& options) {
+  if (!shares_size_names(graph)) return compile_graph(std::move(graph), required_inputs, options);
+  try {
+    return compile_graph(graph, required_inputs, options);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kModel) throw;
+  }
+  std::vector<Declaration> declared = graph.inputs;
+  forget_size_names(graph);
+  std::shared_ptr<Program> program = compile_graph(std::move(graph), required_inputs, options);
+  program->signature.inputs = std::move(declared);
   return program;
 }
 
@@ -95,7 +126,8 @@ std::shared_ptr<Program> compile_model(const SourceModel& model, const CompilerO
            "functions of standard operators.",
            join(unsupported, "\n  "));
     }
-    std::shared_ptr<Program> program = compile_graph(std::move(graph), required_inputs, options);
+    std::shared_ptr<Program> program =
+        compile_with_hints(std::move(graph), required_inputs, options);
     program->signature.metadata = model.metadata;
     program->files = model.files;
     return program;
@@ -118,36 +150,45 @@ std::shared_ptr<Specialization> specialize(const SourceGraph& graph,
                            type.dtype != DType::kUnknown && !defaulted.contains(input.name);
     levels.push_back(is_enough ? Knowledge::kNothing : Knowledge::kRank);
   }
+  // One pass finds out what is needed, and the next builds with all of that known from the start.
   while (true) {
     ir::Module module(options.target.evaluator);
     ir::Builder builder(module, module.main.nodes);
     NamedSizes sizes(module);
-    ir::Vals& parameters = module.main.parameters;
+    std::unordered_map<ir::Val, size_t> index_of;
+    const auto new_parameter = [&](size_t i) {
+      ir::Val value =
+          module.new_value(type_of_argument(arguments[i], graph.inputs[i].type, levels[i], sizes));
+      index_of[value] = i;
+      return value;
+    };
+    const auto best_known = [&](size_t i, ir::Val parameter) {
+      return levels[i] == Knowledge::kContents ? builder.constant(arguments[i].as_tensor().clone())
+                                               : parameter;
+    };
     ir::Vals bound;
     for (size_t i = 0; i < arguments.size(); ++i) {
-      parameters.push_back(
-          module.new_value(type_of_argument(arguments[i], graph.inputs[i].type, levels[i], sizes)));
-      if (levels[i] == Knowledge::kContents) {
-        bound.push_back(builder.constant(arguments[i].as_tensor().clone()));
-      } else {
-        const bool takes_default =
-            arguments[i].is_none() && defaulted.contains(graph.inputs[i].name);
-        bound.push_back(takes_default ? nullptr : parameters.back());
-      }
+      ir::Val parameter = module.main.parameters.emplace_back(new_parameter(i));
+      const bool takes_default = arguments[i].is_none() && defaulted.contains(graph.inputs[i].name);
+      bound.push_back(takes_default ? nullptr : best_known(i, parameter));
     }
-    try {
-      module.main.results =
-          onnx::import_graph(builder, graph, bound, {parameters.begin(), parameters.end()});
-      result->program = finish(module, options);
-      return result;
-    } catch (const onnx::NotKnownYet& unknown) {
-      const size_t index = std::ranges::find(parameters, unknown.value) - parameters.begin();
-      if (unknown.needed <= levels[index] || !arguments[index].is_tensor()) {
-        fail(ErrorKind::kInput, "'{}' must be a tensor here, but is {}", graph.inputs[index].name,
-             arguments[index].describe());
+    bool has_learned = false;
+    const auto learn = [&](ir::Val value, Knowledge needed) -> ir::Val {
+      const auto found = index_of.find(value);
+      if (found == index_of.end()) return nullptr;
+      const size_t i = found->second;
+      if (needed <= levels[i] || !arguments[i].is_tensor()) {
+        fail(ErrorKind::kInput, "'{}' must be a tensor here, but is {}", graph.inputs[i].name,
+             arguments[i].describe());
       }
-      levels[index] = unknown.needed;
-    }
+      levels[i] = needed;
+      has_learned = true;
+      return best_known(i, new_parameter(i));
+    };
+    module.main.results = onnx::import_deferred_graph(builder, graph, bound, learn);
+    if (has_learned) continue;
+    result->program = finish(module, options);
+    return result;
   }
 }
 

@@ -331,6 +331,9 @@ class FunctionGenerator final : public RegionInputs {
     emit(Opcode::kReadScalar, limit, readable(node.inputs[0]));
     emit(Opcode::kReadScalar, condition, readable(node.inputs[1]));
     emit_copies({node.inputs.begin() + 2, node.inputs.end()}, carried, [](Val) { return false; });
+    // An enclosing loop may have left the stacks of its last trip here.
+    for (size_t i = carried.size(); i < node.outputs.size(); ++i)
+      emit(Opcode::kClear, register_of(node.outputs[i]));
 
     const int32_t past_limit = emit(Opcode::kJumpIfNotLess, 0, trip, limit);
     const int32_t when_false = emit(Opcode::kJumpIfZero, 0, condition);
@@ -340,7 +343,7 @@ class FunctionGenerator final : public RegionInputs {
     emit_nodes(body);
     attribute_to(node);
     const ir::Constant* fixed = body.results[0]->constant;
-    if (!fixed || fixed->tensor.to_ints()[0] == 0)
+    if (!fixed || !fixed->name.empty() || fixed->tensor.to_ints()[0] == 0)
       emit(Opcode::kReadScalar, condition, readable(body.results[0]));
     for (size_t i = carried.size(); i < node.outputs.size(); ++i) {
       const int32_t row = new_register();

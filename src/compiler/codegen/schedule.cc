@@ -104,7 +104,11 @@ class Scheduler {
       const auto candidate = free_.end() - static_cast<ptrdiff_t>(age);
       const Block& block = blocks_[*candidate];
       if (region_.block_devices[*candidate] != device) continue;
-      if (bytes < kLargeBytes && !std::ranges::all_of(block.users, has_finished)) continue;
+      // From the latest, since a block with many users is mostly turned down for that one.
+      if (bytes < kLargeBytes &&
+          !std::all_of(block.users.rbegin(), block.users.rend(), has_finished)) {
+        continue;
+      }
       // Growing a block costs memory; leaving part of one idle only might.
       const double ratio =
           (static_cast<double>(block.bytes) + 1) / (static_cast<double>(bytes) + 1);

@@ -20,14 +20,32 @@ Type join(const Type& a, const Type& b) {
   return both;
 }
 
-// The type as seen from outside a block, whose own symbols are those from `first_inner` on.
+// Whether a size is worth keeping across a block's edge, given that the block's own symbols are
+// those from `first_inner` on. Every region evaluates its sizes anew, so a long one is not.
+bool survives(const Dim& size, SymbolId first_inner) {
+  constexpr int kMostSteps = 256;
+  int budget = kMostSteps;
+  bool is_inner = false;
+  std::unordered_set<Digest, DigestHash> seen;
+  const auto is_done = [&](const DimAtom& atom) {
+    return budget < 0 || seen.contains(atom.facts.digest) || --budget < 0;
+  };
+  visit_atoms(size, is_done, [&](const DimAtom& atom) {
+    seen.insert(atom.facts.digest);
+    is_inner |= atom.op == DimOp::kSymbol && atom.symbol >= first_inner;
+  });
+  return budget >= 0 && !is_inner;
+}
+
 Type seen_from_outside(Type type, SymbolId first_inner) {
   for (Dim& size : type.shape) {
-    bool is_inner = false;
-    SymbolCollector().collect(size, [&](SymbolId symbol) { is_inner |= symbol >= first_inner; });
-    if (is_inner) size = Type::kVaries;
+    if (!survives(size, first_inner)) size = Type::kVaries;
   }
   return type;
+}
+
+void forget_sizes(std::vector<Type>& types) {
+  for (Type& type : types) std::ranges::fill(type.shape, Type::kVaries);
 }
 
 void require_single(Val value, DType dtype, std::string_view what) {
@@ -127,11 +145,16 @@ Vals Builder::loop(Val trip_limit, Val condition, const Vals& carried, LoopBody 
   inputs.insert(inputs.end(), carried.begin(), carried.end());
 
   std::vector<Type> types;
-  for (Val value : carried) types.push_back(value->type);
+  for (Val value : carried) types.push_back(seen_from_outside(value->type, module_.symbol_count()));
+  // Each attempt builds the loops inside again, so their number must not multiply without end.
+  constexpr int kMostAttempts = 8;
+  int attempt = 0;
+  for (const Builder* scope = parent_; scope; scope = scope->parent_) ++attempt;
   Node draft;
   Block block;
   LoopStep step;
-  for (bool settled = false; !settled;) {
+  for (bool settled = false; !settled; ++attempt) {
+    if (attempt >= kMostAttempts) forget_sizes(types);
     draft.defines.clear();
     block = {};
     Vals parameters;

@@ -109,7 +109,9 @@ std::optional<Dims> fold_map(Builder& b, const Node& node, const Type& type) {
       } else if (instruction.op == ScalarOp::kConstant) {
         results.emplace_back(load_as_int(instruction.dtype, &instruction.immediate));
       } else if (const auto result = apply_scalar(instruction, results)) {
-        results.push_back(*result);
+        // A symbolic size is taken to fit, but a constant beside it may well be "to the end".
+        const bool wraps = instruction.dtype == DType::kInt32 && result->is_constant();
+        results.push_back(wraps ? Dim(static_cast<int32_t>(result->constant())) : *result);
       } else {
         return {};
       }
