@@ -1,0 +1,1 @@
+"""Seeded random ONNX models, made of the patterns that the compiler fuses and of near misses."""
