@@ -154,17 +154,30 @@ bool lower_degree(const DimTerm& a, const DimTerm& b) {
 Dim divide_by_constant(const Dim& a, int64_t divisor) {
   Terms whole;
   Terms rest;
+  int64_t offset = 0;
   for (const DimTerm& term : terms_of(a)) {
     if (term.factors.empty()) {
       whole.push_back({floor_div(term.coefficient, divisor), {}});
-      rest.push_back({(term.coefficient % divisor + divisor) % divisor, {}});
+      offset = (term.coefficient % divisor + divisor) % divisor;
+      rest.push_back({offset, {}});
     } else if (term.coefficient % divisor == 0) {
       whole.push_back({term.coefficient / divisor, term.factors});
     } else {
       rest.push_back(term);
     }
   }
-  const Dim remainder = from_terms(std::move(rest));
+  Dim remainder = from_terms(std::move(rest));
+  // (x / m + c) / n is (x + c * m) / (m * n), so a chain of strides stays one division.
+  const Dim quotient = remainder - offset;
+  if (const DimAtom* inner = as_atom(quotient); inner && inner->op == DimOp::kFloorDiv) {
+    const Dim& m = inner->operands[1];
+    const bool cannot_overflow = inner->operands[0].highest() <= kInt64Max - kLargestSize;
+    if (m.is_constant() && m.constant() > 0 && m.constant() <= kLargestSize / divisor &&
+        cannot_overflow) {
+      remainder = inner->operands[0] + m * offset;
+      divisor *= m.constant();
+    }
+  }
   const int64_t lowest = remainder.lowest();
   const int64_t highest = remainder.highest();
   return from_terms(std::move(whole)) +

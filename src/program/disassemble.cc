@@ -119,7 +119,8 @@ std::string function_text(const Program& program, std::string_view name, const F
                   function.parameter_count, function.register_count, function.slot_count);
   for (size_t index = 0; index < function.code.size(); ++index) {
     const Instruction& instruction = function.code[index];
-    text += fmt::format("{:6}  {}\n", index, instruction_text(program, function, instruction));
+    text += fmt::format("{:6}  {}", index, instruction_text(program, function, instruction));
+    text.replace(text.find_last_not_of(' ') + 1, std::string::npos, "\n");
     if (instruction.opcode == Opcode::kLaunch)
       text += RegionPrinter(function.regions[instruction.a]).print();
   }

@@ -120,6 +120,13 @@ TEST(Dim, SeesWhatShapeArithmeticNeeds) {
 }
 
 // Slice bounds arrive as the ends of the 64-bit range.
+TEST(Dim, AChainOfStridesIsOneDivision) {
+  const Dim n = Dim::size_symbol(0);
+  const Dim chain = ceil_div(floor_div(n + 5, 3) - 4, 2);
+  EXPECT_EQ(ceil_div(ceil_div(n, 2), 4), ceil_div(n, 8));
+  EXPECT_EQ(chain, floor_div(n - 4, 6));
+}
+
 TEST(Dim, ExtremeConstantsDoNotWrap) {
   const Dim n = Dim::size_symbol(0);
   const Dim v = Dim::value_symbol(1);

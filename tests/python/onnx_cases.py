@@ -32,13 +32,14 @@ class Case:
 class KnownFailure:
     reason: str
     refused: bool  # Otherwise the case runs, and its expected values cannot be matched.
+    only_plain: bool
 
 
 @cache
 def known_failures():
     groups = tomllib.loads(KNOWN_FAILURES_FILE.read_text())
     return {
-        name: KnownFailure(group["reason"], kind == "refused")
+        name: KnownFailure(group["reason"], kind == "refused", group.get("only_plain", False))
         for kind in ("refused", "differs")
         for group in groups.get(kind, [])
         for name in group["cases"]
@@ -126,7 +127,7 @@ def _run_and_compare(case, optimize):
 def check_case(case, optimize):
     """Passes, or fails in exactly the way that the list of known failures says."""
     known = known_failures().get(case.name)
-    if not known:
+    if not known or (optimize and known.only_plain):
         _run_and_compare(case, optimize)
         return
     allowed = (oarlock.ModelError, oarlock.InputError) if known.refused else AssertionError

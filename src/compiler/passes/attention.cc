@@ -1,4 +1,5 @@
 // softmax(scale * q k^T + mask) v, wherever the scale is applied and however many masks are added.
+#include <algorithm>
 #include <cmath>
 
 #include "compiler/passes/match.h"
@@ -15,7 +16,14 @@ struct Scores {
   const Node* product = nullptr;
   double scale = 1;
   Vals masks;
+  Dims heads;  // [B, H], if the product has those as one axis but the masks do not.
 };
+
+// Whether `merged` is `whole` with its batch and heads as one axis.
+bool merges_heads(Val merged, Val whole) {
+  return whole->rank() == kRank &&
+         merged->shape() == Dims{whole->dim(0) * whole->dim(1), whole->dim(2), whole->dim(3)};
+}
 
 Val strip_scales(ir::Module& module, Val value, double& scale) {
   constexpr int kMostScales = 3;
@@ -44,10 +52,28 @@ std::optional<Scores> match_scores(Rewriter& rewriter, Val value, int masks_allo
   }
   Scores scores;
   if (value->uses != 1) return {};
+  if (const Node* split = rewriter.sole(value, prim::kReshape);
+      split && merges_heads(split->inputs[0], value)) {
+    scores.heads = {value->dim(0), value->dim(1)};
+    value = split->inputs[0];
+    if (value->uses != 1) return {};
+  }
   scores.product =
       rewriter.sole(strip_scales(rewriter.b.module(), value, scores.scale), prim::kMatMul);
   if (!scores.product || scores.product->inputs.size() != 2) return {};
   return scores;
+}
+
+// Batched products take heads and batch as one axis, which is split only to add the masks.
+std::optional<Scores> match_softmax_input(Rewriter& rewriter, Val value) {
+  constexpr int kMostMasks = 2;
+  const Node* merge = rewriter.sole(value, prim::kReshape);
+  std::optional<Scores> scores =
+      match_scores(rewriter, merge ? merge->inputs[0] : value, kMostMasks);
+  if (!scores || scores->heads.empty()) return merge ? std::nullopt : scores;
+  const bool comes_back = merge && merge->inputs[0]->rank() == kRank &&
+                          value->shape() == scores->product->output()->shape();
+  return comes_back ? scores : std::nullopt;
 }
 
 // p, if the value is where(p != p, 0, p), which exporters add for rows that are masked whole.
@@ -95,7 +121,7 @@ Val recognize(Rewriter& rewriter, const Node& node) {
   if (!softmax || softmax->attributes().flag("log") ||
       softmax->attributes().integer("axis") != softmax->output()->rank() - 1)
     return nullptr;
-  std::optional<Scores> scores = match_scores(rewriter, softmax->inputs[0], 2);
+  std::optional<Scores> scores = match_softmax_input(rewriter, softmax->inputs[0]);
   if (!scores) return nullptr;
 
   ir::Builder& b = rewriter.b;
@@ -106,10 +132,24 @@ Val recognize(Rewriter& rewriter, const Node& node) {
   // A mask could stretch a single key over many values, which attention does not.
   const bool keys_agree = k->dim(-1) == v->dim(-2) || k->dim(-1) == softmax->output()->dim(-1);
   if (!keys_agree || !std::isnormal(static_cast<float>(scores->scale))) return nullptr;
+  // Heads that were merged with the batch, at the price of a copy, are read where they were.
+  Dims heads = scores->heads;
+  if (const Node* merge = q->produced_by(prim::kReshape);
+      merge && scores->masks.empty() && merges_heads(q, merge->inputs[0])) {
+    heads = {merge->inputs[0]->dim(0), merge->inputs[0]->dim(1)};
+  }
+  const auto has_all_heads = [&](Val x) { return x->rank() == 3 && x->dim(0) == product(heads); };
+  Dims shape = at_full_rank(result->shape());
+  if (!heads.empty() && std::ranges::all_of(Vals{q, k, v}, has_all_heads)) {
+    for (Val* x : {&q, &k, &v})
+      *x = b.reshape(*x, {heads[0], heads[1], (*x)->dim(1), (*x)->dim(2)});
+    std::ranges::copy(heads, shape.begin());
+  } else if (!scores->heads.empty()) {
+    return nullptr;
+  }
   k = widen(b.move_axis(k, -1, -2));
   v = widen(v);
 
-  const Dims shape = at_full_rank(result->shape());
   Dim key_heads = shape[1];
   if (Val shared_k = strip_repeated_heads(b, k), shared_v = strip_repeated_heads(b, v);
       k->dim(1) == key_heads && v->dim(1) == key_heads && shared_k->dim(1) == shared_v->dim(1)) {

@@ -9,6 +9,7 @@
 #include "compiler/passes/views.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
+#include "program/primitives/ordering.h"
 #include "program/primitives/sampling.h"
 #include "program/primitives/window.h"
 
@@ -25,12 +26,21 @@ std::vector<T> permuted(const std::vector<T>& values, const Ints& perm) {
   return result;
 }
 
+// A typical input may well be too small for a model, and leave a size that is not positive.
+int64_t estimated_count(Val value) {
+  int64_t count = 1;
+  for (const Dim& size : value->shape())
+    count = saturating_mul(count, std::max<int64_t>(size.estimate(), 1));
+  return count;
+}
+
 // How many leading inputs have the output's axes, if the node can work with those in any order.
 size_t permutable_inputs(const Node& node) {
   if (node.is(prim::kMap) || node.is(prim::kConcat)) return node.inputs.size();
   if (node.is(prim::kGather)) return node.inputs[1]->rank() == 1 ? 1 : 0;
-  for (const Primitive* primitive : {&prim::kPad, &prim::kSlice, &prim::kReduce, &prim::kSoftmax,
-                                     &prim::kNorm, &prim::kResample}) {
+  for (const Primitive* primitive :
+       {&prim::kPad, &prim::kSlice, &prim::kReduce, &prim::kSoftmax, &prim::kNorm, &prim::kResample,
+        &prim::kCumulative, &prim::kArgReduce}) {
     if (node.is(*primitive)) return 1;
   }
   return 0;
@@ -75,8 +85,7 @@ class LayoutChooser {
       if (!input->produced_by(prim::kTranspose) || input->is_static ||
           input->rank() != node.output()->rank())
         continue;
-      if (!leader || input->type.count().estimate() > leader->type.count().estimate())
-        leader = input;
+      if (!leader || estimated_count(input) > estimated_count(leader)) leader = input;
     }
     return leader;
   }
@@ -84,16 +93,16 @@ class LayoutChooser {
   // Only an image is worth transposing other operands for, since its next convolution will repay
   // it.
   bool is_worthwhile(const Node& node, size_t count, Val leader, const Ints& back) const {
-    const int64_t size = leader->type.count().estimate();
+    const int64_t size = estimated_count(leader);
     const bool is_image = images_.contains(leader);
     int64_t moved = 0;
     int64_t spared = 0;
     for (Val input : std::span(node.inputs).first(count)) {
       if (input->is_static) continue;
       int64_t& total = is_free(input, back) ? spared : moved;
-      total = saturating_add(total, input->type.count().estimate());
+      total = saturating_add(total, estimated_count(input));
     }
-    if (node.is(prim::kMap) && size < node.output()->type.count().estimate()) return false;
+    if (node.is(prim::kMap) && size < estimated_count(node.output())) return false;
     if (is_image) return moved <= spared;
     return moved == 0 && (node.is(prim::kMap) || node.is(prim::kSlice));
   }

@@ -14,6 +14,9 @@ void run_pipeline(ir::Module& module, const Target& target, bool optimize);
 // Removes nodes whose outputs and symbols nothing needs.
 void eliminate_dead_code(ir::Module& module);
 
+// Lets operators on half precision hand each other float32. A cast in the model still rounds.
+void widen_half_precision(ir::Module& module);
+
 // Moves reshapes ahead of the transposes and slices that they follow, so that those stay views.
 void simplify_views(ir::Module& module);
 
@@ -27,6 +30,9 @@ void recognize_attention(ir::Module& module);
 // Moves transposes later until they meet and cancel, so that images stay channels-last from one
 // convolution to the next.
 void choose_layouts(ir::Module& module);
+
+// Leaves the padding of an image with zeros to the convolution that reads it.
+void fold_padding(ir::Module& module);
 
 // Folds a constant scale and shift for each channel, such as a batch norm, into the weights and
 // bias of the convolution or product before it.

@@ -5,11 +5,13 @@ namespace oarlock::passes {
 void run_pipeline(ir::Module& module, const Target& target, bool optimize) {
   eliminate_dead_code(module);
   if (optimize) {
+    widen_half_precision(module);
     simplify_views(module);
     eliminate_common_subexpressions(module);
     recognize_functions(module);
     recognize_attention(module);
     choose_layouts(module);
+    fold_padding(module);
     eliminate_common_subexpressions(module);
     fold_channel_scales(module);
     simplify_maps(module);

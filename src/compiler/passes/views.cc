@@ -76,6 +76,38 @@ Val reshape_before_transpose(ir::Builder& b, const Node& transposed, const Dims&
   return transpose(b, b.reshape(source, before), inverse(order));
 }
 
+// Of transpose, reshape and transpose, the last can join the first if it keeps together the axes
+// that the reshape makes of each other. That leaves one copy instead of two.
+Val transpose_before_reshape(ir::Builder& b, const Node& node) {
+  Val reshaped = node.inputs[0];
+  const Node* reshape = reshaped->uses == 1 ? reshaped->produced_by(prim::kReshape) : nullptr;
+  if (!reshape || !reshape->inputs[0]->produced_by(prim::kTranspose)) return nullptr;
+  Val source = reshape->inputs[0];
+  auto groups = group_axes(source->shape(), reshaped->shape());
+  if (!groups) return nullptr;
+  const Ints place = inverse(node.attributes().ints("perm"));
+  // Where a group's axes go. Those of size 1 may go anywhere.
+  const auto places_of = [&](const AxisGroup& group) {
+    Ints places;
+    for (const int64_t axis : group.outputs) {
+      if (reshaped->dim(axis) != 1) places.push_back(place[axis]);
+    }
+    return places;
+  };
+  std::ranges::sort(*groups, {}, places_of);
+  Ints places;
+  Ints perm;
+  for (int axis = 0; axis < source->rank(); ++axis) {
+    if (source->dim(axis) == 1) perm.push_back(axis);
+  }
+  for (const AxisGroup& group : *groups) {
+    std::ranges::copy(places_of(group), std::back_inserter(places));
+    perm.insert(perm.end(), group.inputs.begin(), group.inputs.end());
+  }
+  if (!std::ranges::is_sorted(places)) return nullptr;
+  return b.reshape(transpose(b, source, perm), node.output()->shape());
+}
+
 // Possible if each sliced axis is only split, at a size that divides its whole length and start.
 Val reshape_before_slice(ir::Builder& b, const Node& sliced, const Dims& shape) {
   Val source = sliced.inputs[0];
@@ -132,7 +164,7 @@ Val simplify_view(ir::Builder& b, const Node& node) {
     const Ints& perm = node.attributes().ints("perm");
     return x->produced_by(prim::kTranspose) || moves_nothing(x->shape(), perm)
                ? transpose(b, x, perm)
-               : nullptr;
+               : transpose_before_reshape(b, node);
   }
   if (!node.is(prim::kReshape)) return nullptr;
   // This may skip an earlier reshape, and so come upon a transpose or a slice.

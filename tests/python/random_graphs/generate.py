@@ -52,6 +52,12 @@ PATTERNS = {
     ),
     "silu": Pattern(functions.silu, flaws=functions.SILU_FLAWS),
     "attention": Pattern(products.attention, products.can_attend, _heads, products.ATTENTION_FLAWS),
+    "batched_attention": Pattern(
+        products.batched_attention,
+        products.can_attend_in_batches,
+        lambda g: (g.size(), g.pick(2, 3), g.pick(5, 9), g.pick(3, 16)),
+        products.BATCHED_FLAWS,
+    ),
     "epilogue": Pattern(products.epilogue, products.can_multiply, flaws=products.EPILOGUE_FLAWS),
     "scaled_product": Pattern(
         products.scaled_product, products.can_multiply, flaws=products.SCALE_FLAWS

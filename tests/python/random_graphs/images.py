@@ -39,7 +39,15 @@ def _convolve(g, x, outputs, groups, attributes, sizes):
     return g.op("Conv", x, weight, *bias, shape=result, group=groups, **attributes)
 
 
+def _pad(g, x):
+    pads = [n for _ in range(2) for n in (0, 0, *(g.pick(0, 1, 2) for _ in x.shape[2:]))]
+    shape = [size + pads[axis] + pads[axis + x.rank] for axis, size in enumerate(x.shape)]
+    mode, fill = g.pick(("constant", 0), ("constant", 0), ("constant", 1), ("edge", 0))
+    return g.op("Pad", x, g.ints(pads), fill, shape=shape, mode=mode)
+
+
 def convolution(g, x):
+    x = _pad(g, x) if g.chance(0.2) else x
     channels = x.shape[1]
     groups = g.pick(1, 1, channels, *(n for n in (2, 3) if channels % n == 0))
     each = g.pick(1, 1, 2) if groups == channels else g.pick(1, 3, 8, 17)

@@ -116,6 +116,15 @@ def gather(g, x):
     return g.op("Gather", x, g.ints(indices), shape=_with(x.shape, axis, *sizes), axis=axis)
 
 
+def accumulate(g, x):
+    sums = g.op("CumSum", x, g.ints(_any_axis(g, x)), shape=x.shape, reverse=g.pick(0, 1))
+    return g.map("Softsign", sums)
+
+
+def shuffle(g, x):
+    return transpose(g, reshape(g, transpose(g, x)))
+
+
 def shape_arithmetic(g, x):
     """Adds a number that is computed from the sizes, negative ones on the way included."""
     sizes = g.node("Shape", [x])[0]
@@ -135,8 +144,8 @@ def shape_arithmetic(g, x):
     return g.map("Add", x, g.map("Softsign", g.reduce("ReduceMax", numbers, [0])))
 
 
-VIEWS = (transpose, transpose, reshape, reshape, reshape, slice_, split, expand)
-OTHERS = (concat, pad, slice_, reduce, softmax, normalize, gather, shape_arithmetic)
+VIEWS = (transpose, transpose, reshape, reshape, reshape, slice_, split, expand, shuffle)
+OTHERS = (concat, pad, slice_, reduce, softmax, normalize, gather, accumulate, shape_arithmetic)
 
 
 def views(g, x, flaw=None):

@@ -168,6 +168,43 @@ def attention(g, q, flaw):
     return g.op("MatMul", weights, v, shape=(*weights.shape[:-1], v.shape[-1]))
 
 
+def can_attend_in_batches(x):
+    return x.rank == 4 and can_attend(x)
+
+
+def batched_attention(g, q, flaw):
+    """Batch and heads are one axis, except where a mask is added."""
+    batch, heads, queries, depth = q.shape
+    keys, width, merged = g.size(), g.pick(3, 16), batch * heads
+
+    def merge(x):
+        return g.reshape(x, (merged, *x.shape[2:]))
+
+    k = merge(g.transpose(g.tensor((batch, keys, heads, depth)), (0, 2, 1, 3)))
+    v = merge(g.tensor((batch, heads, keys, width)))
+    if flaw == "one value for all":
+        v = g.tensor((keys, width))
+    scores = g.op(
+        "MatMul",
+        merge(_scale(g, g.map("Tanh", q))),
+        g.transpose(k, (0, 2, 1)),
+        shape=(merged, queries, keys),
+    )
+    if flaw or g.chance(0.7):
+        if flaw == "masked twice":
+            scores = g.map("Add", scores, g.input((merged, 1, keys)))
+        leading = (heads, batch) if g.noisy(0.2) else (batch, heads)
+        split = (*leading, keys, queries) if flaw == "turned" else (*leading, queries, keys)
+        scores = g.reshape(scores, split, q)
+        scores = g.map("Add", scores, g.operand_for(split) if flaw else _mask(g, split, False))
+        scores = g.reshape(scores, (merged, queries, keys))
+    weights = g.map("Softmax", scores, axis=-1)
+    y = g.op("MatMul", weights, v, shape=(merged, queries, width))
+    return g.reshape(y, (batch, heads, queries, width), q)
+
+
+BATCHED_FLAWS = ("one value for all", "masked twice", "turned")
+
 ATTENTION_FLAWS = (
     *("scores are needed", "weights are needed", "scale for each key", "capped", "fifth axis"),
     *("scale after the mask", "mask minus scores", "softmax over queries", "log softmax"),
