@@ -110,8 +110,10 @@ class BlockMultiplier {
   void packed(const Slice& slice) {
     const int64_t end = slice.start + slice.depth();
     if (tiles_ == 1) {
+      // Four panels read abreast arrive sooner if the processor is left to fetch them.
+      const bool abreast = p_.rows == 1 || kernels_.tile_columns == kWidestTile;
       return multiply_chunk(slice, p_.packed.from(slice.start, 0), 0, p_.columns,
-                            {kStreamAheadBytes, kLineBytes, 4});
+                            abreast ? Prefetch{} : Prefetch{kStreamAheadBytes, kLineBytes, 4});
     }
     // Four rows of a panel are four lines, and each tile fetches its share of them.
     const int64_t count = ceil_div(4, tiles_);
@@ -139,8 +141,8 @@ class BlockMultiplier {
     const int64_t whole = p_.columns / kPanel * kPanel;
     const Panels b{p_.b.from(slice.start, 0).data, kPanel, p_.b.row_stride};
     const int64_t row_bytes = p_.b.row_stride * static_cast<int64_t>(sizeof(float));
-    const int64_t ahead = whole > 4 * kWidestTile ? 8 * kLineBytes : kStreamedDepth * row_bytes;
-    if (whole > 0) multiply_chunk(slice, b, 0, whole, {ahead, row_bytes, 4});
+    const Prefetch along_rows{8 * kLineBytes, row_bytes, whole > 4 * kWidestTile ? 4 : 0};
+    if (whole > 0) multiply_chunk(slice, b, 0, whole, along_rows);
     // A partial panel must not be read past its end.
     if (whole < p_.columns) pack_and_multiply(slice, whole, p_.columns - whole);
   }
