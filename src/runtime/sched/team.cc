@@ -16,12 +16,27 @@ constexpr std::chrono::milliseconds kDoze{5};
 
 }  // namespace
 
+void WorkList::push_back(Work& work) {
+  work.previous_ = last_;
+  work.next_ = nullptr;
+  (last_ ? last_->next_ : first_) = &work;
+  last_ = &work;
+}
+
+Work* WorkList::remove(Work* work) {
+  if (!work) return nullptr;
+  (work->previous_ ? work->previous_->next_ : first_) = work->next_;
+  (work->next_ ? work->next_->previous_ : last_) = work->previous_;
+  return work;
+}
+
 Team::Team(const std::shared_ptr<ThreadPool>& pool, int size, bool has_caller)
     : pool_(pool),
       load_(pool->load_),
       pool_concurrency_(pool->concurrency()),
       has_caller_(has_caller),
-      engaged_(has_caller ? 1 : 0) {
+      engaged_(has_caller ? 1 : 0),
+      ready_(size) {
   // The threads that were counted before a fork are not in the child.
   if (load_->fork_generation.exchange(fork_generation()) != fork_generation()) load_->threads = 0;
   for (int index = 0; index < size; ++index) workers_.emplace_back(*this, index, size);
@@ -44,7 +59,7 @@ void Team::doze() {
   if (!running_.load(std::memory_order_acquire)) return;
   workers_[0].should_stop();
   std::unique_lock lock(mutex_);
-  if (first_ready_ || !running_.load(std::memory_order_acquire)) return;
+  if (ready_count_ > 0 || !running_.load(std::memory_order_acquire)) return;
   caller_dozing_.store(true);
   wake_caller_.wait_for(lock, kDoze);
   caller_dozing_.store(false);
@@ -62,23 +77,37 @@ void Team::finish(const Worker& worker) {
   wake_caller_.notify_one();
 }
 
-void Team::post(Work& ready) {
-  Work* const only = &ready;
-  post({&only, 1});
+void Team::post(Work& ready, int place) {
+  {
+    const std::lock_guard lock(mutex_);
+    ready_[place].push_back(ready);
+    ++ready_count_;
+    has_ready_.store(true, std::memory_order_relaxed);
+  }
+  recruit(1);
 }
 
 void Team::post(std::span<Work* const> ready) {
   const auto count = static_cast<int>(ready.size());
   {
     const std::lock_guard lock(mutex_);
-    for (Work* work : ready) {
-      work->next_ = nullptr;
-      (first_ready_ ? last_ready_->next_ : first_ready_) = work;
-      last_ready_ = work;
-    }
+    for (size_t i = 0; i < ready.size(); ++i)
+      ready_[i * ready_.size() / ready.size()].push_back(*ready[i]);
+    ready_count_ += count;
     has_ready_.store(true, std::memory_order_relaxed);
   }
   recruit(count);
+}
+
+Work* Team::take_work(const Worker& worker) {
+  if (!has_ready_.load(std::memory_order_relaxed)) return nullptr;
+  const std::lock_guard lock(mutex_);
+  if (ready_count_ == 0) return nullptr;
+  if (--ready_count_ == 0) has_ready_.store(false, std::memory_order_relaxed);
+  Work* work = ready_[worker.index()].pop_front();
+  for (size_t other = worker.index() + 1; !work; ++other)
+    work = ready_[other % ready_.size()].pop_back();
+  return work;
 }
 
 void Team::recruit(int count) {
@@ -114,7 +143,7 @@ void Team::run() noexcept {
     work_until_idle(*worker);
     // Leaving under the lock: whoever posts next sees that the place is free, and asks for another.
     const std::lock_guard lock(mutex_);
-    if (first_ready_ && !should_give_way(*worker)) continue;
+    if (ready_count_ > 0 && !should_give_way(*worker)) continue;
     load_->threads.fetch_sub(1, std::memory_order_relaxed);
     free_places_.push_back(worker);
     --engaged_;
@@ -126,7 +155,7 @@ void Team::run() noexcept {
 void Team::abandon() noexcept {
   {
     const std::lock_guard lock(mutex_);
-    if (!first_ready_ || engaged_.load() > 1) {
+    if (ready_count_ == 0 || engaged_.load() > 1) {
       --engaged_;
       return;
     }
@@ -148,15 +177,9 @@ bool Team::should_give_way(const Worker& worker) const {
 }
 
 bool Team::do_something(Worker& worker) {
-  if (has_ready_.load(std::memory_order_relaxed)) {
-    std::unique_lock lock(mutex_);
-    if (Work* work = first_ready_) {
-      first_ready_ = work->next_;
-      if (!first_ready_) has_ready_.store(false, std::memory_order_relaxed);
-      lock.unlock();
-      work->run(worker);
-      return true;
-    }
+  if (Work* work = take_work(worker)) {
+    work->run(worker);
+    return true;
   }
   for (Worker& owner : workers_) {
     if (worker.help(owner)) return true;

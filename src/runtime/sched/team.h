@@ -25,8 +25,24 @@ class Work {
   virtual void run(Worker& worker) noexcept = 0;
 
  private:
-  friend class Team;
+  friend class WorkList;
+  Work* previous_ = nullptr;
   Work* next_ = nullptr;
+};
+
+// A double-ended queue that is threaded through its items. Not thread-safe.
+class WorkList {
+ public:
+  void push_back(Work& work);
+  // Null if it is empty.
+  Work* pop_front() { return remove(first_); }
+  Work* pop_back() { return remove(last_); }
+
+ private:
+  Work* remove(Work* work);
+
+  Work* first_ = nullptr;
+  Work* last_ = nullptr;
 };
 
 class Team final : public Runnable {
@@ -46,8 +62,10 @@ class Team final : public Runnable {
   void finish(const Worker& worker);
 
   // Once it is posted, the work may run, and the whole run end, before this returns.
+  // Each place has a list, and takes from the back of the others' when its own is empty. A batch is
+  // dealt out in order, so that from run to run the same work finds its data in the same core.
   void post(std::span<Work* const> ready);
-  void post(Work& ready);
+  void post(Work& ready, int place = 0);
   // Asks the pool for up to `count` more helpers, as far as there are places.
   void recruit(int count);
 
@@ -62,6 +80,7 @@ class Team final : public Runnable {
   bool should_give_way(const Worker& worker) const;
   void work_until_idle(Worker& worker);
   bool do_something(Worker& worker);
+  Work* take_work(const Worker& worker);
   void doze();
 
   const std::weak_ptr<ThreadPool> pool_;
@@ -80,8 +99,8 @@ class Team final : public Runnable {
 
   alignas(64) std::mutex mutex_;
   std::condition_variable wake_caller_;
-  Work* first_ready_ = nullptr;
-  Work* last_ready_ = nullptr;
+  std::vector<WorkList> ready_;  // For each place.
+  int ready_count_ = 0;
   std::vector<Worker*> free_places_;
 };
 

@@ -1,6 +1,7 @@
 #include "runtime/sched/work_stealing_pool.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <condition_variable>
@@ -15,6 +16,7 @@ namespace {
 
 // Long enough to bridge the gap between back-to-back runs, and nothing beside a wake-up's own cost.
 constexpr int64_t kSpinNs = 30'000;
+constexpr int64_t kLongSleepNs = 1'000'000;
 
 // First in, first out. It allocates only to grow.
 class alignas(64) TaskQueue {
@@ -43,6 +45,39 @@ class alignas(64) TaskQueue {
   size_t size_ = 0;
 };
 
+// A worker that is asleep. Guarded by its crew's lock.
+class Sleeper {
+ public:
+  void sleep(std::unique_lock<std::mutex>& lock) {
+    wake_.wait(lock, [&] { return is_woken_; });
+    lock.unlock();
+    if (is_steered_) pthread_setaffinity_np(thread_, sizeof(allowed_), &allowed_);
+  }
+
+  // Linux often wakes a thread on its waker's CPU, most of all in a virtual machine, where an idle
+  // CPU looks unavailable. A helper is of no use there, and if it sleeps often it is never moved.
+  // So that CPU is ruled out until it is awake.
+  void wake() {
+    const int here = sched_getcpu();
+    if (here >= 0 && here < CPU_SETSIZE &&
+        pthread_getaffinity_np(thread_, sizeof(allowed_), &allowed_) == 0) {
+      cpu_set_t elsewhere = allowed_;
+      CPU_CLR(here, &elsewhere);
+      is_steered_ = CPU_COUNT(&elsewhere) > 0 &&
+                    pthread_setaffinity_np(thread_, sizeof(elsewhere), &elsewhere) == 0;
+    }
+    is_woken_ = true;
+    wake_.notify_one();
+  }
+
+ private:
+  const pthread_t thread_ = pthread_self();
+  std::condition_variable wake_;
+  cpu_set_t allowed_{};
+  bool is_woken_ = false;
+  bool is_steered_ = false;
+};
+
 // New threads inherit the mask, and so leave the application's signals to its own threads.
 class SignalsBlocked {
  public:
@@ -63,7 +98,7 @@ class SignalsBlocked {
 // The threads of one process and their queues. Each thread holds a reference, and so does the pool.
 class WorkStealingPool::Crew final : public RefCounted {
  public:
-  explicit Crew(int threads) : queues_(threads) {}
+  explicit Crew(int threads) : queues_(threads) { sleepers_.reserve(threads); }
 
   const uint32_t generation = fork_generation();
 
@@ -85,15 +120,18 @@ class WorkStealingPool::Crew final : public RefCounted {
         own_crew == this ? own_index : next_queue_.fetch_add(1, std::memory_order_relaxed);
     queues_[index % queues_.size()].push(std::move(task));
     if (++queued_ <= spinning_) return;
-    // Taking the lock orders this after a worker's last look at the count.
-    { const std::lock_guard lock(sleep_mutex_); }
-    wake_.notify_one();
+    // The one that fell asleep last has the warmest caches.
+    const std::lock_guard lock(sleep_mutex_);
+    if (sleepers_.empty()) return;
+    sleepers_.back()->wake();
+    sleepers_.pop_back();
   }
 
   void dismiss() {
     const std::lock_guard lock(sleep_mutex_);
     dismissed_ = true;
-    wake_.notify_all();
+    for (Sleeper* sleeper : sleepers_) sleeper->wake();
+    sleepers_.clear();
   }
 
  private:
@@ -101,7 +139,7 @@ class WorkStealingPool::Crew final : public RefCounted {
     pthread_setname_np(pthread_self(), "oarlock");
     own_crew = this;
     own_index = index;
-    while (await_task()) {
+    for (bool is_busy = true; await_task(is_busy);) {
       for (size_t offset = 0; offset < queues_.size(); ++offset) {
         if (Task task = queues_[(index + offset) % queues_.size()].pop()) {
           --queued_;
@@ -112,21 +150,23 @@ class WorkStealingPool::Crew final : public RefCounted {
     }
   }
 
-  // False when it is time to exit.
-  bool await_task() {
+  // False when it is time to exit. After a long sleep, requests are sparse and spinning is waste.
+  bool await_task(bool& is_busy) {
     ++spinning_;
     Spinner spinner(kSpinNs);
-    while (queued_ <= 0 && spinner.spin()) {
+    while (is_busy && queued_ <= 0 && spinner.spin()) {
     }
     --spinning_;
-    if (queued_ > 0) return true;
+    if (queued_ > 0) return is_busy = true;
     std::unique_lock lock(sleep_mutex_);
-    bool has_task = false;
-    wake_.wait(lock, [&] {
-      has_task = queued_ > 0;
-      return has_task || dismissed_;
-    });
-    return has_task;
+    if (queued_ > 0) return is_busy = true;
+    if (dismissed_) return false;
+    const int64_t asleep_at = now_ns();
+    Sleeper sleeper;
+    sleepers_.push_back(&sleeper);
+    sleeper.sleep(lock);
+    is_busy = now_ns() - asleep_at < kLongSleepNs;
+    return true;
   }
 
   static inline thread_local const Crew* own_crew = nullptr;
@@ -137,7 +177,7 @@ class WorkStealingPool::Crew final : public RefCounted {
   std::atomic<int> queued_{0};
   std::atomic<int> spinning_{0};
   std::mutex sleep_mutex_;
-  std::condition_variable wake_;
+  std::vector<Sleeper*> sleepers_;
   bool dismissed_ = false;
 };
 

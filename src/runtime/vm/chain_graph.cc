@@ -99,7 +99,7 @@ void ChainGraph::run_from(ChainTask* task, Worker& worker) {
       if (kept.empty() || (next.cost < kTinyChainNs && kept.size() < kMostKept)) {
         kept.push_back(&next);
       } else {
-        team.post(next);
+        team.post(next, worker.index());
       }
     }
     // Unless this chain is the last or others are kept, the graph may be gone after this line.
