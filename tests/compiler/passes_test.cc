@@ -177,14 +177,22 @@ TEST_F(Passes, AnImageStaysChannelsLastEvenIfATypicalOneWouldBeTooSmall) {
   EXPECT_EQ(occurrences(text, "axis=2"), 2) << text;
 }
 
+TEST_F(Passes, APixelShuffleBetweenConvolutionsIsOneTranspose) {
+  Val y = b.reshape(conv(input({2, 3, n}), weight("first", {1, 3, 8})), {2, 4, 2, n});
+  y = b.max(b.reshape(b.move_axis(y, 2, 3), {2, 4, 2 * n}), 0);
+  y = conv(y, weight("second", {1, 4, 5}));
+  const std::string text = after({y}, {choose_layouts});
+  EXPECT_EQ(occurrences(text, "transpose("), 3) << text;
+}
+
 TEST_F(Passes, OnlyZerosAroundAnImageJoinItsConvolution) {
   Val x = input({2, 3, n});
   const auto padded = [&](const Dims& before, double fill, int64_t channels) {
-    Val image = b.pad(b.move_axis(x, 1, 2), before, {0, 1, 0}, b.scalar(DType::kFloat32, fill));
-    return conv(b.move_axis(image, 2, 1), weight("w", {3, channels, 4}));
+    Val image = b.pad(x, before, {0, 0, 1}, b.scalar(DType::kFloat32, fill));
+    return conv(image, weight("w", {3, channels, 4}));
   };
   const std::string text =
-      after({padded({0, 2, 0}, 0, 3), padded({0, 2, 0}, 1, 3), padded({0, 2, 1}, 0, 4)},
+      after({padded({0, 0, 2}, 0, 3), padded({0, 0, 2}, 1, 3), padded({0, 1, 2}, 0, 4)},
             {eliminate_dead_code, fold_padding});
   EXPECT_EQ(occurrences(text, "pad("), 2) << text;
   EXPECT_EQ(occurrences(text, "weights=plain dims=[2, 1]"), 1) << text;

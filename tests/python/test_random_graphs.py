@@ -29,7 +29,7 @@ def noting(note):
         raise
 
 
-def difference(actual, expected):
+def difference(actual, expected, tolerance=TOLERANCE):
     """How two lists of outputs differ, if they do."""
     for index, (a, e) in enumerate(zip(actual, map(np.asarray, expected), strict=True)):
         if (a.dtype, a.shape) != (e.dtype, e.shape):
@@ -37,7 +37,7 @@ def difference(actual, expected):
         a, e = a.astype(np.float64), e.astype(np.float64)
         # Masked scores are huge, and must not hide errors in the others.
         scale = np.abs(e[np.abs(e) < 1e3]).max(initial=1)
-        close = np.isclose(a, e, rtol=TOLERANCE, atol=TOLERANCE * scale, equal_nan=True)
+        close = np.isclose(a, e, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
         if not close.all():
             return f"output {index} has {a[~close][:4]} instead of {e[~close][:4]}"
     return None
@@ -94,6 +94,20 @@ def test_random_graphs_give_the_same_answers_everywhere(batch):
             confirmed += check(graph, _core.available_isas())
             runs += len(graph.feeds)
     assert confirmed >= 0.85 * runs
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float16, 3e-2), (np.float64, 1e-10)])
+@pytest.mark.parametrize("count", [80, pytest.param(2000, marks=pytest.mark.slow)])
+def test_optimisation_holds_for_other_float_types(dtype, tolerance, count):
+    """Without it half precision rounds at every step, which sets that tolerance."""
+    for seed in range(count):
+        with noting(f"seed {seed}"):
+            graph = random_graph(seed, dtype)
+            plain = oarlock.Session(graph.model(), device="reference", optimize=False)
+            optimized = oarlock.Session(graph.model())
+            for feeds in graph.feeds:
+                outputs = [session.run(feeds).values() for session in (optimized, plain)]
+                assert difference(*outputs, tolerance) is None
 
 
 def _has(pattern):

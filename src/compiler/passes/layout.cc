@@ -51,6 +51,7 @@ class LayoutChooser {
   Val rewrite(Rewriter& rewriter, Node& node) {
     Val result = simplify_view(rewriter.b, node);
     if (!result) result = sink_transpose(rewriter.b, node);
+    if (!result) result = lift_activation(rewriter, node);
     const auto is_image = [&](Val input) { return images_.contains(input); };
     const bool makes_image =
         node.is(prim::kConv) || node.is(prim::kPool) || node.is(prim::kOverlapAdd);
@@ -133,6 +134,23 @@ class LayoutChooser {
                      b.apply(*node.op.primitive, std::move(inputs), std::move(attributes),
                              permuted(node.dims, back)),
                      perm);
+  }
+
+  // A pixel shuffle is a transpose and then a reshape. With its activation out of the way, it can
+  // join the transpose of the next convolution.
+  static Val lift_activation(Rewriter& rewriter, const Node& node) {
+    const auto has_axes = [](Val input) { return input->rank() > 0; };
+    if (!node.is(prim::kMap) || std::ranges::count_if(node.inputs, has_axes) != 1) return nullptr;
+    Vals inputs = node.inputs;
+    Val& operand = *std::ranges::find_if(inputs, has_axes);
+    const Node* reshape = rewriter.sole(operand, prim::kReshape);
+    const Node* transposed =
+        reshape ? rewriter.sole(reshape->inputs[0], prim::kTranspose) : nullptr;
+    if (!transposed || operand->is_static) return nullptr;
+    operand = transposed->inputs[0];
+    ir::Builder& b = rewriter.b;
+    Val result = b.apply(prim::kMap, std::move(inputs), node.attributes());
+    return b.reshape(b.transpose(result, transposed->attributes().ints("perm")), reshape->dims);
   }
 
   std::unordered_set<Val> images_;  // What comes from a convolution or a pool.

@@ -1,4 +1,6 @@
 // Exporters from TensorFlow, and causal convolutions, pad in a node of their own.
+#include <numeric>
+
 #include "compiler/passes/match.h"
 #include "compiler/passes/passes.h"
 #include "program/primitives/movement.h"
@@ -8,21 +10,28 @@ namespace oarlock::passes {
 namespace {
 
 Val absorb_padding(Rewriter& rewriter, const Node& conv) {
-  const Node* pad = conv.is(prim::kConv) ? conv.inputs[0]->produced_by(prim::kPad) : nullptr;
+  if (!conv.is(prim::kConv)) return nullptr;
+  // An input of the model is padded before it becomes channels-last.
+  const Node* transposed = conv.inputs[0]->produced_by(prim::kTranspose);
+  const Node* pad = (transposed ? transposed : &conv)->inputs[0]->produced_by(prim::kPad);
   if (!pad || pad->attributes().text("mode") != "constant") return nullptr;
   const int rank = pad->output()->rank();
+  Ints perm(rank);
+  std::iota(perm.begin(), perm.end(), 0);
+  if (transposed) perm = transposed->attributes().ints("perm");
+
   Dims pads = conv.dims;
   for (int side = 0; side < 2; ++side) {
-    const std::span added = std::span(pad->dims).subspan(static_cast<size_t>(side) * rank, rank);
-    if (added.front() != 0 || added.back() != 0) return nullptr;
+    const auto added = [&](int axis) { return pad->dims[int64_t{side} * rank + perm[axis]]; };
+    if (added(0) != 0 || added(rank - 1) != 0) return nullptr;
     for (int axis = 1; axis < rank - 1; ++axis) {
       Dim& total = pads[side * (rank - 2) + axis - 1];
-      total = total + added[axis];
+      total = total + added(axis);
     }
   }
   if (!Term{pad->inputs[1]}.is(rewriter.b.module(), 0)) return nullptr;
   Vals inputs = conv.inputs;
-  inputs[0] = pad->inputs[0];
+  inputs[0] = rewriter.b.transpose(pad->inputs[0], std::move(perm));
   return rewriter.b.apply(prim::kConv, std::move(inputs), conv.attributes(), std::move(pads));
 }
 

@@ -11,7 +11,7 @@ from random_graphs import functions, images, movement, products
 from random_graphs.graph import Graph, Value
 from random_graphs.sizes import RUNS, Size, at, most
 
-MOST_ELEMENTS = 6000
+MOST_ELEMENTS = 40_000
 
 
 def _rows(g):
@@ -96,12 +96,13 @@ def _loop(g, x, depth):
     inputs = [
         helper.make_tensor_value_info(g.name(), TensorProto.INT64, []),
         helper.make_tensor_value_info(go.name, TensorProto.BOOL, []),
-        helper.make_tensor_value_info(carried.name, TensorProto.FLOAT, None),
+        helper.make_tensor_value_info(carried.name, g.element, None),
     ]
 
     def body():
         y = _steps(g, g.offer(carried), g.pick(1, 2), depth + 1)
-        mixed = y if y.shape == x.shape else g.map("Add", carried, x)
+        # Damped, or a norm would multiply rounding errors at each trip.
+        mixed = g.map("Add", g.map("Mul", y if y.shape == x.shape else carried, 0.125), x)
         return [go, g.map("Tanh", mixed), y]
 
     finish, (_, _, row), inner = g.subgraph(inputs, body)
@@ -136,8 +137,10 @@ def _steps(g, x, count, depth=0):
     return x
 
 
-def random_graph(seed):
-    g = Graph(seed, noise=True)
+def random_graph(seed, dtype=np.float32):
+    g = Graph(seed, noise=True, dtype=dtype)
+    if g.chance(0.1):
+        g.growth = 31  # Enough work for kernels and branches to use a second thread.
     for _ in range(g.pick(1, 1, 2)):
         first = _choose(g, None)
         x = _apply(g, first, g.offer(g.tensor(first.shape(g))))

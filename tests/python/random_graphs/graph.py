@@ -25,10 +25,12 @@ class Value:
 class Graph:
     """With `noise`, inner values become outputs, weights are shared and declarations say less."""
 
-    def __init__(self, seed, noise):
+    def __init__(self, seed, noise, dtype=np.float32):
         self.random = random.Random(seed)
         self._numbers = np.random.default_rng(seed)
-        self._noise = noise
+        self._noise, self._dtype = noise, np.dtype(dtype)
+        self.element = helper.np_dtype_to_tensor_dtype(self._dtype)
+        self.growth = 1  # Multiplies the next symbolic size in the second run.
         self.feeds = [{} for _ in range(RUNS)]
         self._inputs, self._initializers, self._weights = [], [], []
         self._nodes, self.outputs, self._visible = [], [], []
@@ -52,10 +54,18 @@ class Graph:
         if self.chance(0.5):
             return self.pick(1, 2, 3, 4, 6)
         last = 0 if empty and self.chance(0.5) else 2
-        return Size((self.pick(2, 3), self.pick(4, 5, 7), 1, last))
+        growth, self.growth = self.growth, 1
+        return Size((self.pick(2, 3), self.pick(4, 5, 7) * growth, 1, last))
+
+    def _stored(self, array):
+        """In the graph's own type, if it holds floats."""
+        array = np.asarray(array)
+        with np.errstate(over="ignore"):
+            return array.astype(self._dtype) if array.dtype == np.float32 else array
 
     def feed(self, arrays, shape):
         """An input, from its contents in each run."""
+        arrays = [self._stored(array) for array in arrays]
         value = Value(self.name(), tuple(shape))
         declared = [size if is_fixed(size) else self._size_name(size) for size in shape]
         element = helper.np_dtype_to_tensor_dtype(arrays[0].dtype)
@@ -80,8 +90,13 @@ class Graph:
         arrays = [np.asarray(transform(self.normal(shape, run))) for run in range(RUNS)]
         return self.feed(arrays, shape)
 
-    def constant(self, array, dtype=np.float32):
-        tensor = numpy_helper.from_array(np.asarray(array, dtype), self.name())
+    def constant(self, array, dtype=None):
+        array = (
+            self._stored(np.asarray(array, np.float32))
+            if dtype is None
+            else np.asarray(array, dtype)
+        )
+        tensor = numpy_helper.from_array(array, self.name())
         if self.chance(0.3):
             self._nodes.append(helper.make_node("Constant", [], [tensor.name], value=tensor))
         else:
@@ -103,7 +118,7 @@ class Graph:
             return self.op("Transpose", self.weight(shape[::-1], scale), shape=shape)
         if self.noisy(0.1):
             return self.map("Mul", self.weight(shape, scale), self.weight(shape[-1:]))
-        array = np.asarray(self.normal(shape) * np.float32(scale))
+        array = self._stored(self.normal(shape) * np.float32(scale))
         self._initializers.append(numpy_helper.from_array(array, self.name()))
         self._weights.append((Value(self._initializers[-1].name, shape), scale))
         return self._weights[-1][0]

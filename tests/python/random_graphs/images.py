@@ -105,4 +105,4 @@ def upsample(g, x, flaw=None):
     factors = [g.pick(1, 2) for _ in x.shape[2:]]
     shape = (*x.shape[:2], *(s * f for s, f in zip(x.shape[2:], factors, strict=True)))
     mode = g.pick("nearest", "linear")
-    return g.op("Resize", x, "", g.constant([1, 1, *factors]), shape=shape, mode=mode)
+    return g.op("Resize", x, "", g.constant([1, 1, *factors], np.float32), shape=shape, mode=mode)

@@ -3,7 +3,7 @@
 import math
 
 from random_graphs.graph import Value
-from random_graphs.sizes import combine, is_fixed, least
+from random_graphs.sizes import combine, is_fixed, least, most
 
 
 def _with(shape, axis, *sizes):
@@ -117,12 +117,16 @@ def gather(g, x):
 
 
 def accumulate(g, x):
-    sums = g.op("CumSum", x, g.ints(_any_axis(g, x)), shape=x.shape, reverse=g.pick(0, 1))
+    axis = _any_axis(g, x)
+    if most(x.shape[axis]) > 40:
+        return x  # A long sum that cancels keeps too few digits to compare.
+    sums = g.op("CumSum", x, g.ints(axis), shape=x.shape, reverse=g.pick(0, 1))
     return g.map("Softsign", sums)
 
 
 def shuffle(g, x):
-    return transpose(g, reshape(g, transpose(g, x)))
+    y = reshape(g, transpose(g, x))
+    return transpose(g, g.map("Max", y, 0) if g.chance(0.5) else y)
 
 
 def shape_arithmetic(g, x):
@@ -139,7 +143,7 @@ def shape_arithmetic(g, x):
             test = g.node(g.pick("Less", "Equal", "GreaterOrEqual"), operands)[0]
             operands = [test, result, g.node("Neg", [other])[0]]
         result = g.node(op_type, operands)[0]
-    numbers = g.op("Cast", result, shape=(x.rank,), to=1)
+    numbers = g.op("Cast", result, shape=(x.rank,), to=g.element)
     g.outputs.append(numbers)
     return g.map("Add", x, g.map("Softsign", g.reduce("ReduceMax", numbers, [0])))
 
