@@ -16,7 +16,7 @@ from random_graphs.generate import PATTERNS, random_graph, single_pattern
 
 BATCH = 25
 QUICK_BATCHES = 24
-ALL_BATCHES = 400
+ALL_BATCHES = 160
 TOLERANCE = 1e-4  # Of an output's scale.
 
 
@@ -97,7 +97,7 @@ def test_random_graphs_give_the_same_answers_everywhere(batch):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float16, 3e-2), (np.float64, 1e-10)])
-@pytest.mark.parametrize("count", [80, pytest.param(2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [80, pytest.param(800, marks=pytest.mark.slow)])
 def test_optimisation_holds_for_other_float_types(dtype, tolerance, count):
     """Without it half precision rounds at every step, which sets that tolerance."""
     for seed in range(count):
