@@ -106,6 +106,20 @@ def test_a_timeout_stops_an_endless_loop():
     assert session.run(counter_feeds(5), timeout=float("inf"))["y"] == 5
 
 
+@pytest.mark.parametrize(
+    ("node", "shape"),
+    [
+        ("Det(x)", (1500, 1500)),
+        ("Unique(x)", (3_000_000,)),
+        ("Cast<to = 8>(x)", (3_000_000,)),
+    ],
+)
+def test_a_timeout_stops_one_long_reference_kernel(node, shape):
+    model = parse(f"(float[{', '.join(map(str, shape))}] x) => (y) {{ y = {node} }}")
+    with pytest.raises(oarlock.Timeout):
+        oarlock.Session(model).run({"x": random(*shape)}, timeout=0.02)
+
+
 def test_cancelling_stops_a_run_that_has_begun():
     with Recording(1) as pool:
         session = oarlock.Session(COUNTER, pool=pool)

@@ -6,6 +6,7 @@
 
 #include "backends/reference/elements.h"
 #include "backends/reference/kernels.h"
+#include "backends/reference/stop_meter.h"
 #include "base/element.h"
 
 namespace oarlock::reference {
@@ -110,7 +111,9 @@ void transform_lines(const Operation& op, const KernelArgs& args,
   const AxisSplit split(args.shapes.inputs[0], op.attributes.integer("axis"));
   std::vector<double> x = read_input(args, 0);
   std::vector<double> values(split.length);
+  StopMeter meter(args.parallel);
   for (int64_t line = 0; line < split.lines(); ++line) {
+    meter.advance(split.length);
     for (int64_t i = 0; i < split.length; ++i) values[i] = x[split.offset(line, i)];
     change(values);
     for (int64_t i = 0; i < split.length; ++i) x[split.offset(line, i)] = values[i];

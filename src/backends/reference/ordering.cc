@@ -6,6 +6,7 @@
 
 #include "backends/reference/elements.h"
 #include "backends/reference/kernels.h"
+#include "backends/reference/stop_meter.h"
 #include "core/strings.h"
 
 namespace oarlock::reference {
@@ -66,10 +67,14 @@ class Rows {
 };
 
 // 0, 1, ..., count - 1 in the order that `before` gives. Ties keep theirs.
-std::vector<int64_t> sorted_positions(int64_t count, FunctionRef<bool(int64_t, int64_t)> before) {
+std::vector<int64_t> sorted_positions(StopMeter& meter, int64_t count,
+                                      FunctionRef<bool(int64_t, int64_t)> before) {
   std::vector<int64_t> positions(count);
   std::iota(positions.begin(), positions.end(), 0);
-  std::stable_sort(positions.begin(), positions.end(), before);
+  std::stable_sort(positions.begin(), positions.end(), [&](int64_t a, int64_t b) {
+    meter.advance();
+    return before(a, b);
+  });
   return positions;
 }
 
@@ -100,10 +105,12 @@ void top_k(const Operation& op, const KernelArgs& args) {
   const int direction = op.attributes.flag("largest") ? -1 : 1;
   const std::vector<T> x = read_input<T>(args, 0);
   std::vector<T> values(args.shapes.outputs[0].count());
+  StopMeter meter(args.parallel);
   for (int64_t line = 0; line < from.lines(); ++line) {
-    const std::vector<int64_t> order = sorted_positions(from.length, [&](int64_t a, int64_t b) {
-      return direction * compare(x[from.offset(line, a)], x[from.offset(line, b)]) < 0;
-    });
+    const std::vector<int64_t> order =
+        sorted_positions(meter, from.length, [&](int64_t a, int64_t b) {
+          return direction * compare(x[from.offset(line, a)], x[from.offset(line, b)]) < 0;
+        });
     for (int64_t i = 0; i < to.length; ++i) {
       values[to.offset(line, i)] = x[from.offset(line, order[i])];
       args.out<int64_t>(1)[to.offset(line, i)] = order[i];
@@ -144,10 +151,11 @@ void cumulative(const Operation& op, const KernelArgs& args) {
 }
 
 // By Gaussian elimination with partial pivoting, which overwrites the matrix.
-double determinant(double* matrix, int64_t size) {
+double determinant(StopMeter& meter, double* matrix, int64_t size) {
   const auto row = [&](int64_t index) { return matrix + index * size; };
   double result = 1;
   for (int64_t k = 0; k < size; ++k) {
+    meter.advance((size - k) * (size - k));
     int64_t pivot = k;
     for (int64_t i = k + 1; i < size; ++i) {
       if (compare(std::abs(row(i)[k]), std::abs(row(pivot)[k])) > 0) pivot = i;
@@ -182,8 +190,9 @@ void run_cumulative(const Operation& op, const KernelArgs& args) {
 void run_unique(const Operation& op, const KernelArgs& args) {
   const int64_t count = args.shapes.inputs[0].dim(0);
   const Rows rows(args, 0);
-  const std::vector<int64_t> order =
-      sorted_positions(count, [&](int64_t a, int64_t b) { return rows.compare(a, rows, b) < 0; });
+  StopMeter meter(args.parallel);
+  const std::vector<int64_t> order = sorted_positions(
+      meter, count, [&](int64_t a, int64_t b) { return rows.compare(a, rows, b) < 0; });
   std::vector<int64_t> first_equal(count);
   for (int64_t i = 0; i < count; ++i) {
     const bool repeats = i > 0 && rows.compare(order[i], rows, order[i - 1]) == 0;
@@ -212,7 +221,9 @@ void run_lookup(const Operation&, const KernelArgs& args) {
   const Rows rows(args, 0);
   const Rows keys(args, 1);
   const int64_t key_count = args.shapes.inputs[1].dim(0);
+  StopMeter meter(args.parallel);
   for (int64_t row = 0; row < args.shapes.outputs[0].count(); ++row) {
+    meter.advance();
     int64_t found = key_count;
     for (int64_t low = 0, high = key_count; low < high && found == key_count;) {
       const int64_t middle = std::midpoint(low, high);
@@ -229,9 +240,9 @@ void run_determinant(const Operation&, const KernelArgs& args) {
   const int64_t size = args.shapes.inputs[0].dim(-1);
   std::vector<double> x = read_input(args, 0);
   std::vector<double> y(args.shapes.outputs[0].count());
+  StopMeter meter(args.parallel);
   for (size_t i = 0; i < y.size(); ++i) {
-    args.parallel.check_stop();
-    y[i] = determinant(x.data() + i * size * size, size);
+    y[i] = determinant(meter, x.data() + i * size * size, size);
   }
   write_output(args, y);
 }

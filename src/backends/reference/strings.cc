@@ -13,6 +13,7 @@
 
 #include "backends/reference/elements.h"
 #include "backends/reference/kernels.h"
+#include "backends/reference/stop_meter.h"
 #include "base/element.h"
 
 namespace oarlock::reference {
@@ -124,7 +125,9 @@ const RE2& compiled_pattern(const std::string& pattern) {
 
 void run_format_number(const Operation&, const KernelArgs& args) {
   const Layout& x = args.shapes.inputs[0];
+  StopMeter meter(args.parallel);
   for (int64_t i = 0; i < x.count(); ++i) {
+    meter.advance();
     args.out<StringRef>()[i] =
         args.strings.add(format_number(x.dtype, args.in(0) + i * size_of(x.dtype)));
   }
@@ -132,7 +135,9 @@ void run_format_number(const Operation&, const KernelArgs& args) {
 
 void run_parse_number(const Operation&, const KernelArgs& args) {
   const Layout& y = args.shapes.outputs[0];
+  StopMeter meter(args.parallel);
   for (int64_t i = 0; i < y.count(); ++i) {
+    meter.advance();
     parse_number(text_at(args, 0, i), y.dtype, args.out() + i * size_of(y.dtype));
   }
 }
@@ -140,7 +145,9 @@ void run_parse_number(const Operation&, const KernelArgs& args) {
 void run_join_strings(const Operation&, const KernelArgs& args) {
   const Layout& y = args.shapes.outputs[0];
   Shape index(y.rank());
+  StopMeter meter(args.parallel);
   for (int64_t i = 0; i < y.count(); ++i, next_index(index, y.shape)) {
+    meter.advance();
     std::string text(text_at(args, 0, broadcast_offset(args.shapes.inputs[0], index)));
     text += text_at(args, 1, broadcast_offset(args.shapes.inputs[1], index));
     args.out<StringRef>()[i] = args.strings.add(std::move(text));
@@ -149,7 +156,9 @@ void run_join_strings(const Operation&, const KernelArgs& args) {
 
 void run_change_case(const Operation& op, const KernelArgs& args) {
   const auto change = op.attributes.flag("upper") ? towupper_l : towlower_l;
+  StopMeter meter(args.parallel);
   for (int64_t i = 0; i < args.shapes.outputs[0].count(); ++i) {
+    meter.advance();
     std::string changed;
     for (std::string_view rest = text_at(args, 0, i); !rest.empty();) {
       append_character(change(take_character(rest), unicode_locale()), changed);
@@ -162,7 +171,9 @@ void run_split_strings(const Operation& op, const KernelArgs& args) {
   const std::string& delimiter = op.attributes.text("delimiter");
   const int64_t limit = op.attributes.integer("limit");
   const int64_t width = args.shapes.dims[0];
+  StopMeter meter(args.parallel);
   for (int64_t i = 0; i < args.shapes.inputs[0].count(); ++i) {
+    meter.advance();
     const std::vector<std::string_view> pieces = split(text_at(args, 0, i), delimiter, limit);
     args.out<int64_t>(1)[i] = std::ssize(pieces);
     for (int64_t j = 0; j < width; ++j) {
@@ -174,7 +185,9 @@ void run_split_strings(const Operation& op, const KernelArgs& args) {
 
 void run_match_regex(const Operation& op, const KernelArgs& args) {
   const RE2& pattern = compiled_pattern(op.attributes.text("pattern"));
+  StopMeter meter(args.parallel);
   for (int64_t i = 0; i < args.shapes.outputs[0].count(); ++i) {
+    meter.advance();
     args.out<bool>()[i] = RE2::FullMatch(text_at(args, 0, i), pattern);
   }
 }
