@@ -16,6 +16,19 @@ from oarlock._profile import Profile
 from oarlock._program import Model, Program, Shapes, compile
 
 
+class _Shape(tuple[int | str, ...]):
+    """Equals a tuple of the same sizes, as numpy's shapes are, or a list, as ONNX Runtime's are."""
+
+    __slots__ = ()
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(tuple(other) if isinstance(other, list) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
 @dataclass(frozen=True)
 class ValueInfo:
     """An input or output. Of a sequence, `dtype` and `shape` describe the items."""
@@ -76,12 +89,12 @@ class Session(_core.Session):
     @property
     def inputs(self) -> list[ValueInfo]:
         """The inputs that have no default. Those that have an initializer may be fed too."""
-        return [ValueInfo(*row) for row in self._program._native.inputs()]
+        return [_describe(*row) for row in self._program._native.inputs()]
 
     @property
     def outputs(self) -> list[ValueInfo]:
         """The outputs in the graph's order, then the values named in `keep`."""
-        return [ValueInfo(*row) for row in self._program._native.outputs()]
+        return [_describe(*row) for row in self._program._native.outputs()]
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -116,6 +129,12 @@ class Session(_core.Session):
             for values in (self.inputs, self.outputs)
         )
         return f"<oarlock.Session ({inputs}) -> ({outputs}) on {self._options['device']}>"
+
+
+def _describe(
+    name: str, dtype: np.dtype[Any] | None, shape: Iterable[int | str] | None, text: str
+) -> ValueInfo:
+    return ValueInfo(name, dtype, None if shape is None else _Shape(shape), text)
 
 
 def _to_count(argument: str, value: object) -> int:

@@ -58,6 +58,9 @@ def test_inputs_outputs_and_metadata():
         ("x", np.float32, ("batch", 3, "?")),
         ("unused", np.int64, ()),
     ]
+    shape = session.inputs[0].shape
+    assert [shape == ["batch", 3, "?"], shape != ["batch", 3, "?"], shape == [3]] == [1, 0, 0]
+    assert shape in {("batch", 3, "?")}
     [y] = session.outputs
     assert (y.name, y.dtype, y.shape[:2]) == ("y", np.bool_, ("batch", 3))
     assert session.metadata["licence"] == "Apache-2.0"
