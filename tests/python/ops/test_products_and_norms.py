@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from single_node import Node
 
 from models import random
 from operator_check import NEWEST, by_reference, check, check_refused, ints
@@ -127,6 +128,11 @@ def test_channel_norms(shape):
     if len(shape) > 2 and x.size:
         check("InstanceNormalization", x, scale, bias, oracle=by_reference)
         check("GroupNormalization", x, scale, bias, num_groups=2)
+
+
+@pytest.mark.parametrize(("op", "count"), [("BatchNormalization", 4), ("InstanceNormalization", 2)])
+def test_one_channel_does_not_broadcast_to_the_parameters_of_three(op, count):
+    Node(op, *randoms((2, 1, 4), *[(3,)] * count)).fails(op)
 
 
 def test_group_norm_has_parameters_for_each_group_in_opset_18():

@@ -80,7 +80,9 @@ Val per_channel(Builder& b, Val parameter, Val x) {
 }
 
 Val scale_and_shift(Builder& b, Val x, Val scale, Val shift) {
-  return b.add(b.mul(x, per_channel(b, scale, x)), per_channel(b, shift, x));
+  // The reshape keeps one channel from broadcasting to the parameters' many at run time.
+  Val y = b.add(b.mul(x, per_channel(b, scale, x)), per_channel(b, shift, x));
+  return b.reshape(y, x->shape());
 }
 
 Vals lower_batch_norm(NodeContext& c) {
