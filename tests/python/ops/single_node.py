@@ -24,9 +24,10 @@ class Node:
     def model(self, form="fixed"):
         """Gives the model and its feeds.
 
-        The inputs have "fixed" or "symbolic" sizes, or all but the first are "constant".
+        The inputs have "fixed" or "symbolic" sizes, or all but the first are "constant", or all are
+        "initializers".
         """
-        fed = list(self.arrays)[:1] if form == "constant" else list(self.arrays)
+        fed = list(self.arrays)[: {"constant": 1, "initializers": 0}.get(form)]
         inputs, initializers = [], []
         for name, array in self.arrays.items():
             if name not in fed:
@@ -58,8 +59,9 @@ class Node:
         with np.errstate(all="ignore"):
             self.gives(*ReferenceEvaluator(model).run(None, feeds), rtol=rtol)
 
-    def matches_onnxruntime(self, rtol=0):
-        model, feeds = self.model()
+    def matches_onnxruntime(self, rtol=0, form="fixed"):
+        """ONNX Runtime cannot be fed 4-bit types: give it those in the form "initializers"."""
+        model, feeds = self.model(form)
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = 1

@@ -132,9 +132,7 @@ Val requantize(NodeContext& c, Val sums) {
   Builder& b = c.b;
   const DType dtype = c.input(7)->dtype();
   Val factor = b.div(b.mul(parameter(c, 1, -2), parameter(c, 4, -1)), parameter(c, 6, -1));
-  check_broadcasts_to(factor, sums, "the scale");
-  Val scaled = b.mul(b.cast(sums, DType::kFloat32), b.cast(factor, DType::kFloat32));
-  return to_quantized(b, scaled, parameter(c, 7, -1), dtype);
+  return to_quantized(b, scale_sums(b, sums, factor), parameter(c, 7, -1), dtype);
 }
 
 Vals lower_matmul_integer(NodeContext& c) {

@@ -2,14 +2,13 @@
 // apart again, for the passes to fuse.
 #include <climits>
 
-#include "compiler/onnx/operators.h"
+#include "compiler/onnx/ops/axes.h"
+#include "compiler/onnx/ops/composition.h"
 #include "compiler/onnx/ops/named_activation.h"
 #include "compiler/onnx/ops/operands.h"
 
 namespace oarlock::onnx {
 namespace {
-
-constexpr std::string_view kMicrosoft = "com.microsoft";
 
 // An activation of input 0, plus the bias in input 1 if there is one.
 template <ScalarOp kOp>
@@ -123,39 +122,42 @@ Val activated(const NodeContext& c, Val x, std::span<const double> parameters) {
 }
 
 Vals lower_fused_conv(NodeContext& c) {
-  Val y = add_optional(c.b, find_operator("", "Conv")->lower(c)[0], c.optional_input(3));
+  Val y = lower_as(c, "Conv", {c.input(0), c.input(1), c.optional_input(2)})[0];
+  y = add_optional(c.b, y, c.optional_input(3));
   return {activated(c, y, c.numbers("activation_params"))};
 }
 
 Vals lower_fused_gemm(NodeContext& c) {
-  // Gemm's meaning depends on the opset, and this domain numbers its own.
-  constexpr int kGemmOpset = 13;
-  SourceNode node = c.node;
-  node.opset = kGemmOpset;
-  const auto no_subgraphs = [](Builder&, const SourceGraph&, const Vals&) { return Vals(); };
-  NodeContext gemm(c.b, node, {c.input(0), c.input(1), c.optional_input(2)}, no_subgraphs);
+  Val y = lower_as(c, "Gemm", {c.input(0), c.input(1), c.optional_input(2)})[0];
   Doubles parameters;
   for (const std::string_view name : {"activation_alpha", "activation_beta"}) {
     if (c.has(name)) parameters.push_back(c.number(name));
   }
-  return {activated(c, find_operator("", "Gemm")->lower(gemm)[0], parameters)};
+  return {activated(c, y, parameters)};
 }
 
-// The `bits`-wide fields of bytes [rows, n], lowest first, as [rows, n * 8 / bits].
+int64_t field_bits(const NodeContext& c) {
+  const int64_t bits = c.integer("bits", 4);
+  if (bits != 2 && bits != 4 && bits != 8) fail(ErrorKind::kModel, "bits must be 2, 4 or 8");
+  return bits;
+}
+
+// The `bits`-wide fields of bytes [..., n], lowest first, as [..., n * 8 / bits].
 Val unpack_fields(Builder& b, Val bytes, int64_t bits) {
   if (bytes->dtype() != DType::kUInt8) fail(ErrorKind::kModel, "packed weights must be uint8");
   if (bits == 8) return bytes;
   Val shifts = b.cast(b.mul(b.iota(8 / bits), static_cast<int>(bits)), DType::kUInt8);
-  Val shifted = b.map(ScalarOp::kShiftRight, {b.unsqueeze(bytes, {2}), shifts});
+  Val shifted = b.map(ScalarOp::kShiftRight, {b.unsqueeze(bytes, {-1}), shifts});
   Val fields = b.map(ScalarOp::kAnd, {shifted, (1 << bits) - 1});
-  return b.reshape(fields, {bytes->dim(0), bytes->dim(1) * (8 / bits)});
+  Dims shape = bytes->shape();
+  shape.back() = shape.back() * (8 / bits);
+  return b.reshape(fields, shape);
 }
 
 // The weights are expanded to floats, once if they are constant.
 Vals lower_matmul_nbits(NodeContext& c) {
   Builder& b = c.b;
-  const int64_t bits = c.integer("bits", 4);
-  if (bits != 2 && bits != 4 && bits != 8) fail(ErrorKind::kModel, "bits must be 2, 4 or 8");
+  const int64_t bits = field_bits(c);
   if (c.has_input(4) || c.flag("weight_prepacked")) {
     fail(ErrorKind::kModel, "g_idx and weight_prepacked are not supported");
   }
@@ -181,6 +183,34 @@ Vals lower_matmul_nbits(NodeContext& c) {
   return {b.cast(y, c.input(0)->dtype())};
 }
 
+// Only the rows that are asked for are expanded, unless the blocks lie along the same axis.
+Vals lower_gather_blocks(NodeContext& c) {
+  Builder& b = c.b;
+  const int rank = input_of_rank_at_least(c, 0, 1)->rank();
+  const int along = normalize_axis(c.integer("gather_axis", 0), rank);
+  int64_t axis = normalize_axis(c.integer("quantize_axis", 1), rank);
+  const bool gathers_first = axis != along;
+  Val indices = c.input(1);
+  const auto rows = [&](int index) {
+    Val x = input_of_rank(c, index, rank);
+    return gathers_first ? b.gather(x, indices, along) : x;
+  };
+  Val data = rows(0);
+  Val scales = rows(2);
+  Val zero_points = c.has_input(3) ? rows(3) : nullptr;
+  if (data->dtype() == DType::kUInt8) {
+    if (axis != rank - 1) fail(ErrorKind::kModel, "blocks of bytes must lie along the last axis");
+    const int64_t bits = field_bits(c);
+    data = unpack_fields(b, data, bits);
+    zero_points = zero_points ? b.slice(unpack_fields(b, zero_points, bits), -1, 0, scales->dim(-1))
+                              : b.scalar(DType::kUInt8, 1 << (bits - 1));
+  }
+  if (axis > along) axis += indices->rank() - 1;
+  Val y = lower_as(c, "DequantizeLinear", {data, scales, zero_points},
+                   {{"axis", axis}, {"block_size", positive_integer(c, "block_size", 128)}})[0];
+  return {gathers_first ? y : b.gather(y, indices, along)};
+}
+
 constexpr OperatorRow kRows[] = {
     {"SimplifiedLayerNormalization", lower_simplified_norm, "axis epsilon stash_type"},
     {"SimplifiedLayerNormalization", lower_simplified_norm, "axis epsilon stash_type", kMicrosoft},
@@ -196,6 +226,8 @@ constexpr OperatorRow kRows[] = {
      "activation activation_params auto_pad dilations group kernel_shape pads strides", kMicrosoft},
     {"FusedGemm", lower_fused_gemm,
      "activation activation_alpha activation_beta alpha beta transA transB", kMicrosoft},
+    {"GatherBlockQuantized", lower_gather_blocks, "bits block_size gather_axis quantize_axis",
+     kMicrosoft},
     {"MatMulNBits", lower_matmul_nbits, "K N accuracy_level bits block_size weight_prepacked",
      kMicrosoft},
 };

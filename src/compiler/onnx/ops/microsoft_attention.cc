@@ -2,13 +2,12 @@
 #include <limits>
 
 #include "compiler/onnx/ops/attention_parts.h"
+#include "compiler/onnx/ops/composition.h"
 #include "compiler/onnx/ops/operands.h"
 #include "program/primitives/indexing.h"
 
 namespace oarlock::onnx {
 namespace {
-
-constexpr std::string_view kMicrosoft = "com.microsoft";
 
 void refuse_inputs_from(const NodeContext& c, int first) {
   for (int index = first; index < c.input_count(); ++index) {
@@ -74,18 +73,19 @@ Val read_bias(const NodeContext& c, const Attention& attention, int mask_input, 
   return add_optional(b, bias, widen(b, c.optional_input(kBiasInput)));
 }
 
-// Projects the input to queries, keys and values, and attends.
-Vals lower_attention(NodeContext& c) {
+// Attends with the queries, keys and values that lie side by side in input 0. The others are as
+// those of Attention.
+Vals attend_to_projection(NodeContext& c) {
   Builder& b = c.b;
   refuse_flag(c, "past_present_share_buffer");
   refuse_flag(c, "do_rotary");
   const int64_t heads = positive_integer(c, "num_heads");
-  Val weights = input_of_rank(c, 1, 2);
+  Val all = input_of_rank(c, 0, 3);
   Dims widths = to_dims(c.ints("qkv_hidden_sizes"));
-  if (widths.empty()) widths.assign(3, floor_div(weights->dim(1), 3));
+  if (widths.empty()) widths.assign(3, floor_div(all->dim(2), 3));
   if (widths.size() != 3) fail(ErrorKind::kModel, "qkv_hidden_sizes must have three entries");
   const Dim total = widths[0] + widths[1] + widths[2];
-  Val all = b.matmul(widen(b, input_of_rank(c, 0, 3)), wide_input(c, 1, {weights->dim(0), total}));
+  all = with_shape(b, all, {all->dim(0), all->dim(1), total}, "the product with the weights");
   all = add_optional(b, all, wide_input(c, 2, {total}));
 
   Vals parts;
@@ -106,9 +106,31 @@ Vals lower_attention(NodeContext& c) {
   }
   Attention attention = attention_of(c, parts[0], parts[1], parts[2]);
   attention.bias = read_bias(c, attention, 3, past_length);
-  const DType dtype = c.input(0)->dtype();
-  return {b.cast(pack_heads(b, attention.result(b)), dtype),
-          c.wants_output(1) ? b.cast(stack(b, {parts[1], parts[2]}, 0), dtype) : nullptr};
+  return {pack_heads(b, attention.result(b)),
+          c.wants_output(1) ? stack(b, {parts[1], parts[2]}, 0) : nullptr};
+}
+
+Vals cast_all(Builder& b, Vals values, DType dtype) {
+  for (Val& value : values) value = value ? b.cast(value, dtype) : nullptr;
+  return values;
+}
+
+Vals lower_attention(NodeContext& c) {
+  Builder& b = c.b;
+  Vals inputs{b.matmul(widen(b, input_of_rank(c, 0, 3)), widen(b, input_of_rank(c, 1, 2))),
+              nullptr};
+  for (int index = 2; index < 6; ++index) inputs.push_back(c.optional_input(index));
+  return cast_all(b, lower_with(c, attend_to_projection, inputs), c.input(0)->dtype());
+}
+
+// Only the projection is quantised.
+Vals lower_quantized_attention(NodeContext& c) {
+  Builder& b = c.b;
+  Val all = lower_as(c, "MatMulIntegerToFloat",
+                     {input_of_rank(c, 0, 3), input_of_rank(c, 1, 2), widen(b, c.input(3)),
+                      c.input(4), c.optional_input(6), c.optional_input(7)})[0];
+  const Vals inputs{all, nullptr, c.input(2), c.optional_input(5), c.optional_input(8)};
+  return cast_all(b, lower_with(c, attend_to_projection, inputs), c.input(2)->dtype());
 }
 
 // Query, key and value by head, from any of the ways in which MultiHeadAttention takes them.
@@ -286,6 +308,9 @@ constexpr OperatorRow kRows[] = {
     {"GroupQueryAttention", lower_group_query_attention,
      "do_rotary kv_num_heads local_window_size num_heads qk_output rotary_interleaved scale "
      "smooth_softmax softcap",
+     kMicrosoft},
+    {"QAttention", lower_quantized_attention,
+     "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
      kMicrosoft},
     {"RotaryEmbedding", lower_rotary_embedding,
      "interleaved is_packed_batching num_heads rotary_embedding_dim scale", kMicrosoft},

@@ -1,6 +1,7 @@
 // Conversions between floats and quantised or packed data.
 #include "compiler/onnx/ops/quantization.h"
 
+#include "compiler/onnx/ops/axes.h"
 #include "compiler/onnx/ops/selection.h"
 #include "program/primitives/quantized.h"
 
@@ -173,6 +174,12 @@ Val to_quantized(Builder& b, Val scaled, Val zero_point, DType dtype, bool satur
 Val centered(Builder& b, Val x, Val zero_point) {
   Val real = b.cast(x, DType::kFloat32);
   return zero_point ? b.sub(real, b.cast(zero_point, DType::kFloat32)) : real;
+}
+
+Val scale_sums(Builder& b, Val sums, Val factor) {
+  if (factor->type.count() == 1) factor = b.reshape(factor, {});
+  check_broadcasts_to(factor, sums, "the scale");
+  return b.mul(b.cast(sums, DType::kFloat32), b.cast(factor, DType::kFloat32));
 }
 
 OperatorRows quantization_operators() { return kRows; }

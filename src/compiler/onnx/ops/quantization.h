@@ -12,4 +12,7 @@ Val to_quantized(Builder& b, Val scaled, Val zero_point, DType dtype, bool satur
 // x - zero_point, in float32. The zero point may be null.
 Val centered(Builder& b, Val x, Val zero_point);
 
+// The sums of a quantised product times a factor that broadcasts to them, in float32.
+Val scale_sums(Builder& b, Val sums, Val factor);
+
 }  // namespace oarlock::onnx

@@ -1,0 +1,45 @@
+#include "compiler/onnx/ops/composition.h"
+
+#include "compiler/onnx/operators.h"
+
+namespace oarlock::onnx {
+namespace {
+
+constexpr int kOpset = 21;
+
+// For messages. A value that was made on the way has no name.
+std::string name_among_inputs(const NodeContext& c, Val value) {
+  for (int index = 0; index < c.input_count(); ++index) {
+    if (c.has_input(index) && c.any_input(index) == value) return c.node.inputs[index];
+  }
+  return value ? "(derived)" : "";
+}
+
+Vals lower_as_row(const NodeContext& c, const OperatorRow& row, Vals inputs,
+                  const Attributes& attributes) {
+  SourceNode node = c.node;
+  node.op_type = row.name;
+  node.opset = kOpset;
+  node.inputs.clear();
+  for (Val input : inputs) node.inputs.push_back(name_among_inputs(c, input));
+  for (const auto& [name, value] : attributes.entries()) node.attributes.set(name, value);
+  const auto no_subgraphs = [](Builder&, const SourceGraph&, const Vals&) { return Vals(); };
+  NodeContext other(c.b, node, std::move(inputs), no_subgraphs);
+  return row.lower(other);
+}
+
+}  // namespace
+
+Vals lower_with(const NodeContext& c, Lowering lower, Vals inputs) {
+  return lower_as_row(c, {c.node.op_type, lower}, std::move(inputs), {});
+}
+
+Vals lower_as(const NodeContext& c, std::string_view op_type, Vals inputs,
+              const Attributes& attributes) {
+  const OperatorRow* row = find_operator("", op_type);
+  if (!row) row = find_operator(kMicrosoft, op_type);
+  OARLOCK_ASSERT(row);
+  return lower_as_row(c, *row, std::move(inputs), attributes);
+}
+
+}  // namespace oarlock::onnx
