@@ -185,7 +185,14 @@ std::shared_ptr<Specialization> specialize(const SourceGraph& graph,
       has_learned = true;
       return best_known(i, new_parameter(i));
     };
-    module.main.results = onnx::import_deferred_graph(builder, graph, bound, learn);
+    try {
+      module.main.results = onnx::import_deferred_graph(builder, graph, bound, learn);
+    } catch (const Error& error) {
+      // Once this run's values are baked in, they are what a lowering refuses.
+      const bool has_values = std::ranges::count(levels, Knowledge::kContents) > 0;
+      if (error.kind() != ErrorKind::kModel || !has_values) throw;
+      throw Error(ErrorKind::kInput, error.what());
+    }
     if (has_learned) continue;
     result->program = finish(module, options);
     return result;

@@ -47,7 +47,7 @@ def test_only_what_depends_on_fed_axes_is_deferred():
 
 def test_an_error_in_a_deferred_part_names_its_node_and_does_no_harm():
     model = BothWays(SUM)
-    model.expect_error({"x": random(2, 3, 4), "axes": i64([3])}, oarlock.Error, "total")
+    model.expect_error({"x": random(2, 3, 4), "axes": i64([3])}, oarlock.InputError, "total")
     model.expect(*sum_case((2, 3, 4), (2,)))
 
 
