@@ -22,6 +22,12 @@ Types infer_copy(ShapeContext& c) {
 Types infer_reshape(ShapeContext& c) {
   c.require_inputs(1, 1);
   const Dims shape = checked_sizes(c, c.dims);
+  if (c.attributes.has("checked_axis")) {
+    c.require_dims(c.input(0).rank());
+    const int axis = c.axis("checked_axis", c.input(0).rank());
+    c.require_equal(c.input(0).shape[axis], shape[axis],
+                    "an input has the wrong shape: a size of {} where the node needs {}");
+  }
   c.require_equal(c.input(0).count(), product(shape),
                   "cannot reshape {} elements into a shape that has {}");
   return {Type::tensor(c.input(0).dtype, shape)};

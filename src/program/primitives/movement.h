@@ -8,7 +8,7 @@ namespace oarlock::prim {
 // (x) -> x, dense. Code generation adds it where a view meets a consumer that takes no strides.
 extern const Primitive kCopy;
 
-// (x); dims: the new shape.
+// (x); dims: the new shape. With the attribute `checked_axis`, x must have that size there already.
 extern const Primitive kReshape;
 
 // (x); perm: output axis i is input axis perm[i].

@@ -59,7 +59,8 @@ def test_shapes_that_do_not_fit_are_refused():
     x = normal(3, 3)
     Node("GatherElements", x, np.zeros((1, 4), int)).fails("size of 4 .* only 3")
     Node("GatherND", x, [[0, 0, 0]]).fails("cannot index")
-    Node("ScatterND", x, [[0]], x[:2]).fails("updates must have shape|cannot reshape")
+    Node("ScatterND", x, [[0]], x[:2]).fails("updates must have shape|size of 2 .* needs 1")
+    Node("ScatterND", x, [[0], [1]], x[:2].T).fails("updates must have shape|size of 3 .* needs 2")
     Node("ScatterND", x, [[0]], x[:1], reduction="median").fails("unknown reduction")
 
 

@@ -83,6 +83,7 @@ def test_no_steps_keep_the_state(op, options):
 def test_bad_lengths(op):
     layer(op, lengths=[5, 6, 1]).fails("sequence length")
     layer(op, lengths=[5, -1, 1]).fails("sequence length")
+    layer(op, lengths=[5, 1]).fails(r"must have shape \[3\]|a size of 2 .* needs 3")
 
 
 @pytest.mark.parametrize("rule", ["linear", "gated", "delta", "gated_delta"])

@@ -81,13 +81,7 @@ Vals lower_scatter_nd(NodeContext& c) {
   const FlatIndexing flat = flatten_indexing(c, 0);
   const Dims expected = joined(flat.positions->shape(), flat.row_shape);
   const Dims shape{flat.positions->type.count(), product(flat.row_shape)};
-  Val updates = c.input(2);
-  const auto may_equal = [](const Dim& x, const Dim& y) { return is_equal(x, y) != 0; };
-  if (!std::ranges::equal(updates->shape(), expected, may_equal)) {
-    fail(ErrorKind::kModel, "the updates must have shape {}, but are {}", to_string(expected),
-         to_string(updates->type));
-  }
-  updates = b.reshape(updates, shape);
+  Val updates = b.reshape(with_shape(b, c.input(2), expected, "the updates"), shape);
   Val indices = b.broadcast(b.reshape(flat.positions, {shape[0], 1}), shape);
   Val rows = b.reshape(flat.rows, {flat.rows->dim(0), shape[1]});
   return {b.reshape(scatter_elements(b, rows, indices, updates, 0, c.text("reduction", "none")),

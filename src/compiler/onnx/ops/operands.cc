@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "program/primitives/movement.h"
 
 namespace oarlock::onnx {
 
@@ -21,12 +22,13 @@ Val with_shape(Builder& b, Val x, const Dims& shape, std::string_view what) {
     fail(ErrorKind::kModel, "{} must have shape {}, but is {}", what, to_string(shape),
          to_string(x->type));
   }
-  // One axis at a time, as a reshape checks only the number of elements.
+  // One axis at a time, as a reshape that a pass has rebuilt checks only the number of elements.
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (x->shape()[axis] == shape[axis]) continue;
     Dims next = x->shape();
     next[axis] = shape[axis];
-    x = b.reshape(x, std::move(next));
+    x = b.apply(prim::kReshape, {x}, {{"checked_axis", static_cast<int64_t>(axis)}},
+                std::move(next));
   }
   return x;
 }
