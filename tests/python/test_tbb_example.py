@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+
 from models import parse, random
 
 EXAMPLE = Path(__file__).parents[2] / "build" / "examples" / "tbb_pool" / "tbb_pool"
