@@ -86,14 +86,24 @@ Tensor borrow(PyArrayObject* array, DType type) {
   return tensor;
 }
 
+// The bitwise OR of them all. Lanes of a fixed count let the compiler use vectors.
+uint8_t bits_set_in(std::span<const uint8_t> bytes) {
+  uint8_t lanes[32] = {};
+  for (; bytes.size() >= sizeof(lanes); bytes = bytes.subspan(sizeof(lanes))) {
+    for (size_t i = 0; i < sizeof(lanes); ++i) lanes[i] |= bytes[i];
+  }
+  uint8_t seen = 0;
+  for (const uint8_t byte : lanes) seen |= byte;
+  for (const uint8_t byte : bytes) seen |= byte;
+  return seen;
+}
+
 // A view of other bytes may have bits set that numpy ignores and the engine requires to be zero.
 Tensor without_spare_bits(const Tensor& tensor) {
   const bool is_bool = tensor.dtype() == DType::kBool;
   const unsigned mask = is_bool ? 1U : (1U << info_of(tensor.dtype()).bits) - 1;
   if (tensor.layout.is_dense()) {
-    uint8_t seen = 0;
-    for (const uint8_t byte : std::span(tensor.data<uint8_t>(), tensor.count())) seen |= byte;
-    if (seen <= mask) return tensor;
+    if (bits_set_in({tensor.data<uint8_t>(), tensor.layout.bytes()}) <= mask) return tensor;
   }
   Tensor copy = tensor.clone();
   for (uint8_t& byte : std::span(copy.data<uint8_t>(), copy.count())) {
