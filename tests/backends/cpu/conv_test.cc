@@ -28,8 +28,12 @@ struct Conv {
 
   Operation operation(const std::string& form) const {
     return {&prim::kConv,
-            {{"kernel", kernel}, {"strides", strides}, {"dilations", dilations}, {"groups", groups},
-             {"channels", outputs}, {"weights", form}}};
+            {{"kernel", kernel},
+             {"strides", strides},
+             {"dilations", dilations},
+             {"groups", groups},
+             {"channels", outputs},
+             {"weights", form}}};
   }
 };
 
@@ -40,9 +44,10 @@ testing::AssertionResult conv_matches(Random& random, const Conv& conv, const st
   plain.push_back(group_inputs);
   plain.push_back(conv.outputs);
   std::vector inputs{random.tensor(kFloat, conv.input),
-                     form == "plain" ? random.tensor(kFloat, plain)
-                                     : random_panels(random, {conv.groups}, product(conv.kernel) * group_inputs,
-                                                     conv.outputs / conv.groups)};
+                     form == "plain"
+                         ? random.tensor(kFloat, plain)
+                         : random_panels(random, {conv.groups}, product(conv.kernel) * group_inputs,
+                                         conv.outputs / conv.groups)};
   Operation op = conv.operation(form);
   add_epilogue(epilogue, conv.output(), random, op, inputs);
   return matches_on_every_isa(op, inputs, conv.pads, algorithm);
@@ -58,7 +63,8 @@ Conv random_window(Random& random, int64_t channels, int64_t outputs, int64_t gr
     conv.dilations.push_back(random.pick({1, 1, 2}));
     conv.pads[i] = random.pick({0, 0, 1, 4});
     conv.pads[i + rank] = random.pick({0, 0, 1, 3});
-    const int64_t least = (conv.kernel[i] - 1) * conv.dilations[i] + 1 - conv.pads[i] - conv.pads[i + rank];
+    const int64_t least =
+        (conv.kernel[i] - 1) * conv.dilations[i] + 1 - conv.pads[i] - conv.pads[i + rank];
     conv.input.push_back(std::max(least, random.integer(0, 24 / (rank * rank) + 1)));
   }
   conv.input.push_back(channels);
@@ -69,7 +75,8 @@ TEST(CpuConv, AnyWindow) {
   Random random(1);
   for (int round = 0; round < 250; ++round) {
     const int64_t groups = random.pick({1, 1, 2, 3});
-    const Conv conv = random_window(random, groups * random.pick({0, 1, 3, 3, 8, 17}), groups * random.pick({1, 5, 16, 35}), groups);
+    const Conv conv = random_window(random, groups * random.pick({0, 1, 3, 3, 8, 17}),
+                                    groups * random.pick({1, 5, 16, 35}), groups);
     ASSERT_TRUE(conv_matches(random, conv, random.pick({"plain", "panels"}), round % kEpilogues));
   }
 }
@@ -78,7 +85,8 @@ TEST(CpuConv, Depthwise) {
   Random random(2);
   for (int round = 0; round < 120; ++round) {
     const int64_t channels = random.pick({2, 8, 19, 32, 59});
-    const Conv conv = random_window(random, channels, channels * random.pick({1, 1, 2, 3}), channels);
+    const Conv conv =
+        random_window(random, channels, channels * random.pick({1, 1, 2, 3}), channels);
     ASSERT_TRUE(conv_matches(random, conv, "plain", round % kEpilogues));
   }
   const Conv large{{2, 31, 29, 40}, 80, {3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}, 40};
@@ -107,16 +115,24 @@ TEST(CpuConv, LargeEnoughToBeBlocked) {
   Random random(3);
   for (const char* form : {"plain", "panels"}) {
     const Ints one{1, 1};
-    EXPECT_TRUE(conv_matches(random, {{2, 13, 11, 40}, 70, one, one, one, {0, 0, 0, 0}}, form, 2, "conv.pointwise"));
-    EXPECT_TRUE(conv_matches(random, {{1, 9, 9, 24}, 140, one, one, one, {0, 0, 0, 0}, 2}, form, 3, "conv.pointwise"));
+    EXPECT_TRUE(conv_matches(random, {{2, 13, 11, 40}, 70, one, one, one, {0, 0, 0, 0}}, form, 2,
+                             "conv.pointwise"));
+    EXPECT_TRUE(conv_matches(random, {{1, 9, 9, 24}, 140, one, one, one, {0, 0, 0, 0}, 2}, form, 3,
+                             "conv.pointwise"));
     // A stem, several taps to a slice, and several slices to a tap.
-    EXPECT_TRUE(conv_matches(random, {{1, 45, 41, 3}, 24, {7, 7}, {2, 2}, one, {3, 3, 3, 3}}, form, 2, "conv.indirect"));
-    EXPECT_TRUE(conv_matches(random, {{1, 5, 6, 130}, 70, {3, 3}, one, one, {1, 1, 1, 1}}, form, 9));
+    EXPECT_TRUE(conv_matches(random, {{1, 45, 41, 3}, 24, {7, 7}, {2, 2}, one, {3, 3, 3, 3}}, form,
+                             2, "conv.indirect"));
+    EXPECT_TRUE(
+        conv_matches(random, {{1, 5, 6, 130}, 70, {3, 3}, one, one, {1, 1, 1, 1}}, form, 9));
     EXPECT_TRUE(conv_matches(random, {{1, 15, 600}, 20, {3}, {1}, {2}, {2, 2}}, form, 3));
+    // Most taps lie in the padding for whole tiles of rows.
+    EXPECT_TRUE(conv_matches(random, {{2, 9, 14, 70}, 40, {3, 3}, one, {8, 8}, {8, 8, 8, 8}}, form,
+                             2, "conv.indirect"));
     EXPECT_TRUE(conv_matches(random, {{1, 3, 200}, 100, {3}, {1}, {1}, {1, 0}}, form, 1));
     EXPECT_TRUE(conv_matches(random, {{1, 2000, 1}, 18, {700}, {100}, {1}, {350, 350}}, form, 0));
     EXPECT_TRUE(conv_matches(random, {{1, 900, 32}, 1, {7}, {1}, {1}, {3, 3}}, form, 3));
-    EXPECT_TRUE(conv_matches(random, {{1, 20, 20, 16}, 32, {3, 3}, one, one, {1, 1, 1, 1}, 4}, form, 5));
+    EXPECT_TRUE(
+        conv_matches(random, {{1, 20, 20, 16}, 32, {3, 3}, one, one, {1, 1, 1, 1}, 4}, form, 5));
   }
 }
 
@@ -128,8 +144,14 @@ TEST(CpuConv, LongLines) {
     const int64_t reach = (taps - 1) * dilation;
     const Ints pads{random.pick<int64_t>({0, reach / 2, reach + 2}), random.integer(0, reach)};
     const int64_t lines = random.integer(1, 2);
-    const int64_t length = std::max(256 / lines, 16 * dilation) + random.integer(0, 50) + reach - pads[0] - pads[1];
-    const Conv conv{{lines, length, taps < 6 ? random.pick({32, 37}) : random.pick({16, 21})}, random.pick({16, 27, 70}), {taps}, {1}, {dilation}, pads};
+    const int64_t length =
+        std::max(256 / lines, 16 * dilation) + random.integer(0, 50) + reach - pads[0] - pads[1];
+    const Conv conv{{lines, length, taps < 6 ? random.pick({32, 37}) : random.pick({16, 21})},
+                    random.pick({16, 27, 70}),
+                    {taps},
+                    {1},
+                    {dilation},
+                    pads};
     ASSERT_TRUE(conv_matches(random, conv, "panels", round % kEpilogues, "conv.line_winograd"));
   }
   const Conv deep{{1, 260, 270}, 17, {7}, {1}, {2}, {6, 6}};
@@ -145,9 +167,11 @@ TEST(CpuConv, LongLinesKeepInfinityWithinItsWindows) {
   const Conv conv{{1, 300, 32}, 16, {3}, {1}, {1}, {2, 0}};
   for (const float value : {INFINITY, NAN}) {
     for (const int64_t position : {0, 101, 102, 103, 104, 299}) {
-      const std::vector inputs{random.tensor(kFloat, conv.input), random_panels(random, {1}, 96, 16)};
+      const std::vector inputs{random.tensor(kFloat, conv.input),
+                               random_panels(random, {1}, 96, 16)};
       inputs[0].data<float>()[position * 32 + 5] = value;
-      EXPECT_TRUE(matches_on_every_isa(conv.operation("panels"), inputs, conv.pads, "conv.line_winograd"));
+      EXPECT_TRUE(
+          matches_on_every_isa(conv.operation("panels"), inputs, conv.pads, "conv.line_winograd"));
     }
   }
 }
@@ -159,13 +183,14 @@ Tensor winograd_weights(Random& random, int64_t tile, int64_t channels, int64_t 
   const Tensor taps = random_panels(random, {9}, channels, outputs);
   Shape shape = taps.shape();
   shape[0] = side * side;
-  const Tensor weights = Tensor::allocate(kFloat, shape);
+  Tensor weights = Tensor::allocate(kFloat, shape);
   const int64_t size = taps.count() / 9;
   const float* source = taps.data<float>();
   float* target = weights.data<float>();
   for (int64_t point = 0; point < side * side; ++point) {
     double factors[9];
-    for (int tap = 0; tap < 9; ++tap) factors[tap] = g[point / side * 3 + tap / 3] * g[point % side * 3 + tap % 3];
+    for (int tap = 0; tap < 9; ++tap)
+      factors[tap] = g[point / side * 3 + tap / 3] * g[point % side * 3 + tap % 3];
     for (int64_t i = 0; i < size; ++i) {
       double sum = 0;
       for (int tap = 0; tap < 9; ++tap) sum += factors[tap] * source[tap * size + i];
@@ -180,7 +205,8 @@ testing::AssertionResult winograd_matches(Random& random, int64_t tile, const Sh
   const Conv conv{input, outputs, {3, 3}, {1, 1}, {1, 1}, pads};
   Operation op = conv.operation("winograd");
   op.attributes.set("tile", tile);
-  std::vector inputs{random.tensor(kFloat, input, -0.25, 0.25), winograd_weights(random, tile, input.back(), outputs)};
+  std::vector inputs{random.tensor(kFloat, input, -0.25, 0.25),
+                     winograd_weights(random, tile, input.back(), outputs)};
   add_epilogue(epilogue, conv.output(), random, op, inputs);
   return matches_on_every_isa(op, inputs, pads, "conv.winograd", 5e-5);
 }
@@ -192,8 +218,10 @@ TEST(CpuConv, Winograd) {
       Ints pads(4);
       for (int64_t& pad : pads) pad = random.pick({0, 1, 1, 3});
       const Shape input{random.integer(1, 2), std::max(random.integer(1, 9), 3 - pads[0] - pads[2]),
-                        std::max(random.integer(1, 9), 3 - pads[1] - pads[3]), random.pick({0, 1, 5, 16, 21})};
-      ASSERT_TRUE(winograd_matches(random, tile, input, random.pick({1, 16, 27, 70}), pads, round % kEpilogues));
+                        std::max(random.integer(1, 9), 3 - pads[1] - pads[3]),
+                        random.pick({0, 1, 5, 16, 21})};
+      ASSERT_TRUE(winograd_matches(random, tile, input, random.pick({1, 16, 27, 70}), pads,
+                                   round % kEpilogues));
     }
     EXPECT_TRUE(winograd_matches(random, tile, {2, 23, 26, 8}, 80, {1, 1, 1, 1}, 9));
     // Not clamped: the tolerance is relative to the largest output, and the error to the sums.

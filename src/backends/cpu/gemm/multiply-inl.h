@@ -68,6 +68,10 @@ HWY_NOINLINE void multiply_strips(const Rows& a, const Panels& b, const Target& 
     const float* right = b.from(0, column).data;
     uintptr_t fetch = reinterpret_cast<uintptr_t>(right) + prefetch.ahead;
     for (int64_t segment = 0; segment < a.segments; ++segment) {
+      if (a.is_padding(kRows, segment)) {
+        right += depth * row_stride;
+        continue;
+      }
       const float* left[kRows];
       OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) left[r] = a.run(r, segment);
       int64_t k = 0;

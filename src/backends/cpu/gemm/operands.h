@@ -47,6 +47,15 @@ struct Rows {
   const float* const* table = nullptr;
   int64_t table_stride = 0;
   int64_t offset = 0;
+  const float* zeros = nullptr;  // The table's entry for a run that lies wholly in the padding.
+
+  bool is_padding(int64_t rows, int64_t segment) const {
+    if (!zeros) return false;
+    for (int64_t row = 0; row < rows; ++row) {
+      if (table[segment * table_stride + row] != zeros) return false;
+    }
+    return true;
+  }
 
   const float* run(int64_t row, int64_t segment) const {
     return table ? table[segment * table_stride + row] + offset

@@ -43,6 +43,7 @@ void Windows::prepare(const KernelShapes& shapes, int64_t channels, int64_t grou
               : 1;
   segments_ = pointwise_ ? 1 : taps / span_;
   segment_depth_ = span_ * group_channels;
+  skips_padding_ = segment_depth_ >= kMergeTapsBelow;
   has_patches_ = span_ > 1 && (last.pad > 0 || shapes.dims.back() > 0);
 }
 
@@ -132,7 +133,11 @@ Rows Windows::rows(const float* input, int64_t first, int64_t count, std::byte* 
     }
     done += run;
   }
-  return {.depth = segment_depth_, .segments = segments_, .table = table, .table_stride = count};
+  return {.depth = segment_depth_,
+          .segments = segments_,
+          .table = table,
+          .table_stride = count,
+          .zeros = skips_padding_ ? cursor.zeros : nullptr};
 }
 
 }  // namespace oarlock::cpu::gemm

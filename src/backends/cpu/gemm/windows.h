@@ -51,7 +51,8 @@ class Windows {
   int64_t segments_ = 0;
   int64_t segment_depth_ = 0;
   bool pointwise_ = false;
-  bool has_patches_ = false;  // Whether a segment may lie partly in the padding.
+  bool skips_padding_ = false;  // Whether segments are long enough to be worth looking at first.
+  bool has_patches_ = false;    // Whether a segment may lie partly in the padding.
 
   ScratchPart<float> zeros_;
   ScratchPart<const float*> table_;
