@@ -33,13 +33,19 @@ class KnownFailure:
     reason: str
     refused: bool  # Otherwise the case runs, and its expected values cannot be matched.
     only_plain: bool
+    is_random: bool
 
 
 @cache
 def known_failures():
     groups = tomllib.loads(KNOWN_FAILURES_FILE.read_text())
     return {
-        name: KnownFailure(group["reason"], kind == "refused", group.get("only_plain", False))
+        name: KnownFailure(
+            group["reason"],
+            kind == "refused",
+            group.get("only_plain", False),
+            group.get("random", False),
+        )
         for kind in ("refused", "differs")
         for group in groups.get(kind, [])
         for name in group["cases"]
@@ -134,5 +140,7 @@ def check_case(case, optimize):
     try:
         _run_and_compare(case, optimize)
     except allowed:
+        pytest.xfail(known.reason)
+    if known.is_random:
         pytest.xfail(known.reason)
     pytest.fail(f"{case.name} passes now: take it out of {KNOWN_FAILURES_FILE.name}")
