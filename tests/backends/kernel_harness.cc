@@ -181,8 +181,8 @@ Tensor Random::strided(const Tensor& tensor) {
   const size_t width = size_of(layout.dtype);
   const auto storage = std::make_shared<std::pair<Tensor, std::vector<std::byte>>>(
       dense, std::vector(extent * width, kPoison));
-  const Tensor result{layout, Buffer::borrow(storage->second.data(), extent * width, storage),
-                      origin * width};
+  Tensor result{layout, Buffer::borrow(storage->second.data(), extent * width, storage),
+                origin * width};
   Shape index(layout.rank());
   for (int64_t i = 0; i < dense.count(); ++i, reference::next_index(index, layout.shape)) {
     const int64_t offset = reference::broadcast_offset(layout, index) * static_cast<int64_t>(width);

@@ -87,7 +87,8 @@ void reduce(const Operation& op, const KernelArgs& args) {
     total = combine(total, x);
     next_index(index, input.shape);
   }
-  const auto terms = static_cast<T>(input.count() / result.count());
+  const int64_t term_count = input.count() / result.count();
+  const auto terms = static_cast<T>(term_count);
   if (kind == "mean" && (terms > 0 || is_float(input.dtype))) {
     for (T& total : y) total /= terms;
   }

@@ -87,7 +87,7 @@ Val Attention::weighted_values(Builder& b, Val weights) const {
 }
 
 Val rotate_pairs(Builder& b, Val x, Val cos, Val sin, bool interleaved) {
-  const Dim pairs = cos->dim(-1);
+  const Dim& pairs = cos->dim(-1);
   const Dim rest = x->dim(-1) - 2 * pairs;
   Val front = b.slice(x, -1, 0, 2 * pairs);
   // Tables as wide as the head keep the rows of the elementwise work long.

@@ -49,8 +49,8 @@ Dims followed_by(Dims first, const Dims& second) {
 Val spread_over_taps(Builder& b, Val x, Val w, int64_t groups) {
   const Dims positions = sizes_between(x, 0, x->rank() - 1);
   const Dim inputs = floor_div(w->dim(0), groups);
-  const Dim outputs = w->dim(1);
-  const Dim taps = w->dim(2);
+  const Dim& outputs = w->dim(1);
+  const Dim& taps = w->dim(2);
   Val columns = nullptr;
   if (inputs == 1) {
     columns = b.mul(b.reshape(x, followed_by(positions, {1, groups, 1})), b.move_axis(w, 2, 0));

@@ -164,7 +164,8 @@ class GraphReader {
       throw error.within(fmt::format("node '{}'", node->name));
     }
     std::ranges::sort(node->captures);
-    node->captures.erase(std::ranges::unique(node->captures).begin(), node->captures.end());
+    node->captures.erase(std::unique(node->captures.begin(), node->captures.end()),
+                         node->captures.end());
     return *node;
   }
 
