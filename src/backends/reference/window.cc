@@ -55,14 +55,6 @@ class Windows {
   const Layout& image_;
 };
 
-// The weight of transformed row `row` in tap `tap`: a left inverse of G. Its first and last rows
-// hold one tap each, and those for the points 1 and -1 differ in the middle tap alone.
-double inverse_winograd(std::span<const double> g, int64_t tap, int64_t row) {
-  if (tap == 0) return row == 0 ? 1 / g[0] : 0;
-  if (tap == 2) return row == std::ssize(g) / 3 - 1 ? 1 / g.back() : 0;
-  return row == 1 || row == 2 ? 1 / (2 * g[3 * row + 1]) : 0;
-}
-
 // The weights as [taps, C / groups, O].
 template <class T>
 std::vector<T> plain_weights(const Operation& op, const KernelArgs& args) {
@@ -83,13 +75,12 @@ std::vector<T> plain_weights(const Operation& op, const KernelArgs& args) {
     }
     return plain;
   }
-  const std::span<const double> g = prim::winograd_weight_transform(op.attributes.integer("tile"));
-  const int64_t side = std::ssize(g) / 3;
+  const int64_t tile = op.attributes.integer("tile");
+  const int64_t side = tile + 2;
   plain.resize(9 * rows * outputs);
   for (int64_t tap = 0; tap < 9; ++tap) {
     for (int64_t matrix = 0; matrix < side * side; ++matrix) {
-      const double share =
-          inverse_winograd(g, tap / 3, matrix / side) * inverse_winograd(g, tap % 3, matrix % side);
+      const double share = prim::winograd_share(tile, matrix, tap);
       if constexpr (std::is_floating_point_v<T>) {
         for (int64_t i = 0; i < rows * outputs && share != 0; ++i) {
           plain[tap * rows * outputs + i] += share * element(matrix, i / outputs, i % outputs);

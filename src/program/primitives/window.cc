@@ -154,6 +154,19 @@ std::span<const double> winograd_weight_transform(int64_t tile) {
   fail(ErrorKind::kModel, "there is no Winograd transform for tiles of {}", tile);
 }
 
+double winograd_share(int64_t tile, int64_t matrix, int64_t tap) {
+  const std::span<const double> g = winograd_weight_transform(tile);
+  const int64_t side = tile + 2;
+  // G's first and last rows hold the outer taps alone, and rows 1 and 2 differ only in the middle
+  // one.
+  const auto along = [&](int64_t row, int64_t index) -> double {
+    if (index == 0) return row == 0 ? 1 / g[0] : 0;
+    if (index == 2) return row == side - 1 ? 1 / g.back() : 0;
+    return row == 1 || row == 2 ? 1 / (2 * g[3 * row + 1]) : 0;
+  };
+  return along(matrix / side, tap / 3) * along(matrix % side, tap % 3);
+}
+
 const Primitive kConv{"conv", infer_conv, kComputesWide};
 const Primitive kPool{"pool", infer_pool, kComputesWide};
 const Primitive kOverlapAdd{"overlap_add", infer_overlap_add, kComputesWide};

@@ -35,6 +35,10 @@ extern const Primitive kOverlapAdd;
 // G of Winograd's F(tile, 3), as tile + 2 rows of 3, for the points 0, 1, -1, (2, -2,) infinity.
 std::span<const double> winograd_weight_transform(int64_t tile);
 
+// The way back: tap `tap` of a kernel is the sum, over its transformed matrices, of each times
+// this.
+double winograd_share(int64_t tile, int64_t matrix, int64_t tap);
+
 // Checks `kernel`, `strides` and `dilations` for R spatial axes.
 void check_window(const Attributes& attributes, int spatial_rank);
 

@@ -229,5 +229,23 @@ TEST(CpuConv, Winograd) {
   }
 }
 
+TEST(CpuConv, WinogradKeepsInfinityWithinItsWindows) {
+  Random random(8);
+  const Conv conv{{1, 9, 10, 20}, 70, {3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}};
+  for (const int64_t tile : {2, 4}) {
+    for (const float value : {INFINITY, NAN}) {
+      for (const int64_t pixel : {0, 33, 44, 45, 89}) {
+        Operation op = conv.operation("winograd");
+        op.attributes.set("tile", tile);
+        std::vector inputs{random.tensor(kFloat, conv.input),
+                           winograd_weights(random, tile, 20, 70)};
+        add_epilogue(pixel % 2, conv.output(), random, op, inputs);
+        inputs[0].data<float>()[pixel * 20 + 5] = value;
+        EXPECT_TRUE(matches_on_every_isa(op, inputs, conv.pads, "conv.winograd", 5e-5));
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace oarlock::test

@@ -1,6 +1,7 @@
 #include "backends/cpu/gemm/patch_kernels.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cpu/simd/targets.h"
 #undef HWY_TARGET_INCLUDE
@@ -126,8 +127,9 @@ void input(const float* const* pixels, int64_t channels, float* points, int64_t 
 }
 
 template <int kSide>
-void output(const float* points, int64_t point_stride, int64_t channels, const TileTarget& tile) {
+bool output(const float* points, int64_t point_stride, int64_t channels, const TileTarget& tile) {
   constexpr int kTile = kSide - 2;
+  Floats total = Splat(0);
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
     const int64_t count = std::min(channels - channel, kLanes);
     Floats half[kTile][kSide];
@@ -143,9 +145,13 @@ void output(const float* points, int64_t point_stride, int64_t channels, const T
       Floats line[kSide];
       OARLOCK_UNROLLED for (int x = 0; x < kSide; ++x) line[x] = half[y][x];
       transform_output(line);
+      Floats sum = line[0];
+      OARLOCK_UNROLLED for (int x = 1; x < kTile; ++x) sum = hn::Add(sum, line[x]);
+      total = hn::Add(total, sum);
       store_line<kTile>(line, tile, y, channel, count);
     }
   }
+  return std::isfinite(HorizontalSum(total));
 }
 
 constexpr int kLineTile = LineTransforms::kTile;

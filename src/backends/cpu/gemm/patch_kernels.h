@@ -12,7 +12,8 @@ namespace oarlock::cpu::gemm {
 // channels, with room for a whole number of panels.
 struct WinogradTransforms {
   void (*input)(const float* const* pixels, int64_t channels, float* points, int64_t point_stride);
-  void (*output)(const float* points, int64_t point_stride, int64_t channels,
+  // Gives whether all sums were finite.
+  bool (*output)(const float* points, int64_t point_stride, int64_t channels,
                  const TileTarget& tile);
 };
 

@@ -10,6 +10,7 @@
 #include "backends/cpu/gemm/patch_kernels.h"
 #include "backends/cpu/gemm/patches.h"
 #include "backends/cpu/gemm/scratch.h"
+#include "program/primitives/window.h"
 
 namespace oarlock::cpu::gemm {
 namespace {
@@ -72,7 +73,7 @@ class WinogradKernel final : public GemmKernel {
       }
       const int64_t column = index % chunks_ * kChunkColumns;
       multiply(end - begin, column, inputs_.in(scratch, worker), products_.in(scratch, worker));
-      transform_output(begin, end, column, products_.in(scratch, worker),
+      transform_output(begin, end, column, products_.in(scratch, worker), zeros_.in(scratch),
                        epilogue_scratch_.in(scratch, worker));
     });
   }
@@ -125,15 +126,61 @@ class WinogradKernel final : public GemmKernel {
   }
 
   void transform_output(int64_t begin, int64_t end, int64_t column, const float* products,
-                        std::byte* epilogue_scratch) const {
+                        const float* zeros, std::byte* epilogue_scratch) const {
     const int64_t columns = std::min(kChunkColumns, outputs_ - column);
     const Target output = epilogue_.target().from(0, column);
     while (begin < end) {
       const Patches::Run run = patches_.run_at(begin, end);
       for (int64_t i = 0; i < run.count; ++i, ++begin, products += kChunkColumns) {
-        transforms_.output(products, product_stride_, columns, patches_.target(run, i, output));
+        const TileTarget target = patches_.target(run, i, output);
+        if (transforms_.output(products, product_stride_, columns, target)) continue;
+        Patches::Pixels pixels;
+        patches_.find_pixels(run, i, input_, zeros, pixels);
+        for (int64_t done = 0; done < columns; done += kPanel) {
+          convolve_directly(
+              pixels, column + done, std::min(kPanel, columns - done),
+              {target.c.from(0, done), target.line_rows, target.height, target.width});
+        }
       }
       patches_.run_rest(epilogue_, run, column, columns, epilogue_scratch);
+    }
+  }
+
+  // The transforms spread an infinity or NaN to outputs whose windows do not hold it, so such a
+  // patch is done again, a panel at a time, with the taps recovered from the transformed weights.
+  void convolve_directly(const Patches::Pixels& pixels, int64_t column, int64_t columns,
+                         const TileTarget& target) const {
+    constexpr int64_t kLargestTile = 4;
+    const int64_t matrix_size = round_up(outputs_, kPanel) * channels_;
+    float sums[kLargestTile][kLargestTile][kPanel] = {};
+    for (int64_t tap = 0; tap < 9; ++tap) {
+      struct Part {
+        const float* weights;
+        float share;
+      };
+      SmallVector<Part, 4> parts;
+      for (int64_t point = 0; point < points_; ++point) {
+        const auto share = static_cast<float>(prim::winograd_share(tile_, point, tap));
+        if (share != 0)
+          parts.push_back({weights_ + point * matrix_size + column * channels_, share});
+      }
+      for (int64_t channel = 0; channel < channels_; ++channel) {
+        float weights[kPanel] = {};
+        for (const Part& part : parts) {
+          for (int64_t i = 0; i < kPanel; ++i)
+            weights[i] += part.share * part.weights[channel * kPanel + i];
+        }
+        for (int64_t y = 0; y < target.height; ++y) {
+          for (int64_t x = 0; x < target.width; ++x) {
+            const float input = pixels[(y + tap / 3) * (tile_ + 2) + x + tap % 3][channel];
+            for (int64_t i = 0; i < kPanel; ++i) sums[y][x][i] += input * weights[i];
+          }
+        }
+      }
+    }
+    for (int64_t y = 0; y < target.height; ++y) {
+      kernels_.store({sums[y][0], kPanel}, target.c.from(y * target.line_rows, 0), target.width,
+                     columns);
     }
   }
 
