@@ -92,6 +92,10 @@ void Rewriter::remove_if_unused(Node* node, ir::Origins* heir) {
     for (Val input : node->inputs) {
       if (--input->uses == 0 && input->producer) pending.push_back(input->producer);
     }
+    // Fusion replaces a node many times over. Freed now, the memory is reused while it is in cache.
+    node->op.attributes = {};
+    node->inputs = Vals();
+    node->dims = Dims();
     if (!heir || node->op.primitive->has(kIsView)) continue;
     for (const int32_t origin : ir::Origins(node->origins)) {
       if (heir->size() < kMostOrigins && std::ranges::find(*heir, origin) == heir->end())
