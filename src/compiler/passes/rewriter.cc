@@ -5,11 +5,11 @@
 namespace oarlock::passes {
 namespace {
 
-void for_each_use(const ir::Block& block, FunctionRef<void(Val)> visit) {
-  std::ranges::for_each(block.results, visit);
+void count_uses(const ir::Block& block) {
+  for (Val result : block.results) ++result->uses;
   for (const Node* node : block.nodes) {
-    std::ranges::for_each(node->inputs, visit);
-    for (const ir::Block& inner : node->blocks) for_each_use(inner, visit);
+    for (Val input : node->inputs) ++input->uses;
+    std::ranges::for_each(node->blocks, count_uses);
   }
 }
 
@@ -19,18 +19,25 @@ void follow_replacements(Vals& values) {
   }
 }
 
-void drop_dead_nodes(ir::Block& block) {
-  std::erase_if(block.nodes, [](const Node* node) { return node->is_dead; });
-  for (Node* node : block.nodes) std::ranges::for_each(node->blocks, drop_dead_nodes);
+// Drops the dead nodes, and leaves the counts at zero for the next pass.
+void tidy(ir::Block& block) {
+  for (Val result : block.results) result->uses = 0;
+  size_t kept = 0;
+  for (Node* node : block.nodes) {
+    if (node->is_dead) continue;
+    block.nodes[kept++] = node;
+    for (Val input : node->inputs) input->uses = 0;
+    std::ranges::for_each(node->blocks, tidy);
+  }
+  block.nodes.resize(kept);
 }
 
 }  // namespace
 
 void Rewriter::run(ir::Module& module, Rule rule) {
-  for_each_use(module.main, [](Val value) { value->uses = 0; });
-  for_each_use(module.main, [](Val value) { ++value->uses; });
+  count_uses(module.main);
   Rewriter(module, module.main, nullptr).sweep(rule);
-  drop_dead_nodes(module.main);
+  tidy(module.main);
 }
 
 Node* Rewriter::sole(Val value, const Primitive& primitive) const {
