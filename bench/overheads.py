@@ -9,9 +9,9 @@ from pathlib import Path
 import onnx
 
 from bench import graphs, probe
-from bench.engines import OARLOCK, ORT, Session, open_oarlock, open_ort
+from bench.engines import ENGINES, OARLOCK, ORT, Session, open_oarlock, open_ort
 from bench.graphs import Workload
-from bench.paired import Timings, time_paired
+from bench.paired import Timings, time_paired, time_sparse_block
 from bench.report import Case, Row, Settings, Table
 from tools.accuracy import Oracle, check_outputs
 
@@ -123,11 +123,15 @@ def _sparse_requests(settings: Settings) -> Iterator[Row]:
     work, threads = _small_request(), max(settings.threads)
     row: Row = {"threads": threads}
     for key, engine in (("oarlock", OARLOCK), ("ort", ORT)):
-        one, many = (
-            probe.measure(probe.sparse_requests, engine, work.model, work.feeds, count)["cpu_ms"]
-            for count in (1, threads)
-        )
-        row |= {f"{key}_cpu_ms": many, f"{key}_ratio": many / one}
+        counts = {"one": 1, "many": threads}
+        calls = {
+            name: ENGINES[engine](work.model, n).bind(work.feeds) for name, n in counts.items()
+        }
+        for call in calls.values():
+            call()
+        timings = time_paired(calls, settings.rounds, time_sparse_block)
+        row[f"{key}_cpu_ms"] = 1e3 * timings.seconds("many")
+        row[f"{key}_ratio"] = timings.speedup("one", over="many")
     yield row
 
 

@@ -10,6 +10,8 @@ BLOCK_SECONDS = 0.15
 # ONNX Runtime's workers keep spinning after a run, and would take a core from the next contender.
 PAUSE_SECONDS = 0.15
 LONGEST_PAUSE_SECONDS = 3
+SPARSE_REQUESTS = 15
+SPARSE_INTERVAL_SECONDS = 0.03
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def wait_until_idle() -> None:
             return
 
 
-def _time_block(call: Callable[[], object]) -> float:
+def time_block(call: Callable[[], object]) -> float:
     wait_until_idle()
     call()
     calls, elapsed, start = 0, 0.0, time.perf_counter()
@@ -53,14 +55,28 @@ def _time_block(call: Callable[[], object]) -> float:
     return elapsed / calls
 
 
-def time_paired(contenders: Mapping[str, Callable[[], object]], rounds: int) -> Timings:
+def time_sparse_block(call: Callable[[], object]) -> float:
+    """The whole process's CPU time for each of a few calls that are far apart."""
+    wait_until_idle()
+    start = time.process_time()
+    for _ in range(SPARSE_REQUESTS):
+        call()
+        time.sleep(SPARSE_INTERVAL_SECONDS)
+    return (time.process_time() - start) / SPARSE_REQUESTS
+
+
+def time_paired(
+    contenders: Mapping[str, Callable[[], object]],
+    rounds: int,
+    measure: Callable[[Callable[[], object]], float] = time_block,
+) -> Timings:
     order = list(contenders)
     seconds: dict[str, list[float]] = {name: [] for name in order}
     gc.disable()
     try:
         for _ in range(rounds):
             for name in order:
-                seconds[name].append(_time_block(contenders[name]))
+                seconds[name].append(measure(contenders[name]))
             order.reverse()
     finally:
         gc.enable()

@@ -1,4 +1,4 @@
-"""Measurements that need a fresh process: memory, CPU time and threads belong to all of one."""
+"""Measurements that need a fresh process: memory and threads belong to all of one."""
 
 import json
 import pickle
@@ -18,8 +18,6 @@ Probe = Callable[[Callable[[], Session], Arrays], Figures]
 
 REPEATS = 3
 SESSIONS = 100
-REQUESTS = 30
-REQUEST_INTERVAL_SECONDS = 0.03
 
 
 def _status(field: str) -> int:
@@ -42,17 +40,6 @@ def load(open_session: Callable[[], Session], feeds: Arrays) -> Figures:
         "peak_mb": peak_kib * 1024 / 1e6,
         "growth_mb": (peak_kib - resident_kib) * 1024 / 1e6,
     }
-
-
-def sparse_requests(open_session: Callable[[], Session], feeds: Arrays) -> Figures:
-    session = open_session()
-    session.run(feeds)
-    time.sleep(REQUEST_INTERVAL_SECONDS)
-    start = time.process_time()
-    for _ in range(REQUESTS):
-        session.run(feeds)
-        time.sleep(REQUEST_INTERVAL_SECONDS)
-    return {"cpu_ms": 1e3 * (time.process_time() - start) / REQUESTS}
 
 
 def many_sessions(open_session: Callable[[], Session], feeds: Arrays) -> Figures:
