@@ -26,8 +26,13 @@ TEST(CpuAttention, AnyLayout) {
   Random random(1);
   for (int round = 0; round < 200; ++round) {
     const int64_t groups = random.integer(1, 2);
-    const Sizes s{random.integer(1, 2), groups * random.integer(1, 3), groups, random.pick({1, 1, 2, 5, 19}),
-                  random.pick({0, 1, 9, 32, 53}), random.pick({0, 1, 8, 21, 32}), random.pick({1, 16, 27})};
+    const Sizes s{random.integer(1, 2),
+                  groups * random.integer(1, 3),
+                  groups,
+                  random.pick({1, 1, 2, 5, 19}),
+                  random.pick({0, 1, 9, 32, 53}),
+                  random.pick({0, 1, 8, 21, 32}),
+                  random.pick({1, 16, 27})};
     std::vector<Tensor> inputs = random_inputs(random, s);
     if (round % 3 != 0) {
       const Shape full{s.batch, s.heads, s.queries, s.keys};
@@ -46,10 +51,14 @@ TEST(CpuAttention, AnyLayout) {
 
 TEST(CpuAttention, ManyBlocks) {
   Random random(2);
-  EXPECT_TRUE(matches_on_every_isa(attention(0.2), random_inputs(random, {1, 2, 1, 7, 700, 64, 70}), {}, "attention"));
-  EXPECT_TRUE(matches_on_every_isa(attention(0.5), random_inputs(random, {1, 3, 1, 150, 70, 8, 8}), {}, "attention"));
-  EXPECT_TRUE(matches_on_every_isa(attention(0.2), random_inputs(random, {2, 3, 3, 1, 1100, 64, 40}), {}, "attention.decode"));
-  EXPECT_TRUE(matches_on_every_isa(attention(0.1), random_inputs(random, {1, 5, 1, 1, 150, 600, 300})));
+  EXPECT_TRUE(matches_on_every_isa(attention(0.2), random_inputs(random, {1, 2, 1, 7, 700, 64, 70}),
+                                   {}, "attention"));
+  EXPECT_TRUE(matches_on_every_isa(attention(0.5), random_inputs(random, {1, 3, 1, 150, 70, 8, 8}),
+                                   {}, "attention"));
+  EXPECT_TRUE(matches_on_every_isa(
+      attention(0.2), random_inputs(random, {2, 3, 3, 1, 1100, 64, 40}), {}, "attention.decode"));
+  EXPECT_TRUE(
+      matches_on_every_isa(attention(0.1), random_inputs(random, {1, 5, 1, 1, 150, 600, 300})));
 }
 
 TEST(CpuAttention, RowsThatAreNotFinite) {
@@ -60,8 +69,9 @@ TEST(CpuAttention, RowsThatAreNotFinite) {
   };
   const float lowest = std::numeric_limits<float>::lowest();
   const std::vector<Span> spans{{0, kKeys, -INFINITY}, {0, 1050, -INFINITY}, {3, kKeys, -INFINITY},
-                                {5, 6, NAN}, {1099, kKeys, NAN}, {600, 601, INFINITY},
-                                {0, 1, INFINITY}, {0, kKeys, lowest}, {0, 700, lowest}, {0, kKeys, -INFINITY}};
+                                {5, 6, NAN},           {1099, kKeys, NAN},   {600, 601, INFINITY},
+                                {0, 1, INFINITY},      {0, kKeys, lowest},   {0, 700, lowest},
+                                {0, kKeys, -INFINITY}};
   Random random(3);
   const auto check = [&](std::span<const Span> rows, bool finite_values) {
     std::vector<Tensor> inputs = random_inputs(random, {1, 1, 1, std::ssize(rows), kKeys, 8, 20});

@@ -108,10 +108,13 @@ TEST(CpuMatMul, OneKernelServesChangingShapes) {
   std::vector<Tensor> unused(2);
   add_epilogue(1, {1}, random, op, unused);
   KernelChecker checker(
-      [](const KernelRequest& request) { return cpu::create_kernel(request, cpu::default_isa()); }, op);
+      [](const KernelRequest& request) { return cpu::create_kernel(request, cpu::default_isa()); },
+      op);
   for (const Shape& addend : {Shape{40}, Shape{2, 9, 1}, Shape{9, 40}, Shape{2, 9, 40}, Shape{}}) {
     const int64_t k = random.integer(1, 50);
-    EXPECT_TRUE(checker.matches_reference({random.tensor(kFloat, {2, 9, k}), random.tensor(kFloat, {k, 40}), random.tensor(kFloat, addend)}));
+    EXPECT_TRUE(
+        checker.matches_reference({random.tensor(kFloat, {2, 9, k}), random.tensor(kFloat, {k, 40}),
+                                   random.tensor(kFloat, addend)}));
   }
 }
 

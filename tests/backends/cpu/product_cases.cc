@@ -5,17 +5,20 @@
 
 namespace oarlock::test {
 
-testing::AssertionResult matches_on_every_isa(const Operation& op, const std::vector<Tensor>& inputs,
+testing::AssertionResult matches_on_every_isa(const Operation& op,
+                                              const std::vector<Tensor>& inputs,
                                               const std::vector<int64_t>& dims,
                                               std::string_view algorithm, double tolerance) {
   for (const cpu::Isa isa : cpu::available_isas()) {
-    KernelChecker checker([isa](const KernelRequest& request) { return cpu::create_kernel(request, isa); }, op);
+    KernelChecker checker(
+        [isa](const KernelRequest& request) { return cpu::create_kernel(request, isa); }, op);
     testing::AssertionResult result = checker.matches_reference(inputs, dims, tolerance);
     if (result && !algorithm.empty() && checker.kernel_name() != algorithm) {
       result = testing::AssertionFailure() << checker.kernel_name() << " ran";
     }
     if (result) continue;
-    result << "\non " << name_of(isa) << ", with " << to_string(op.attributes) << ", pads " << to_string(dims);
+    result << "\non " << name_of(isa) << ", with " << to_string(op.attributes) << ", pads "
+           << to_string(dims);
     for (const Tensor& input : inputs) {
       result << "\n" << to_string(input.shape()) << " by " << to_string(input.layout.strides);
     }

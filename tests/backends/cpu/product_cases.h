@@ -8,9 +8,11 @@ namespace oarlock::test {
 
 // Holds the kernel against the reference on every instruction set. An `algorithm` must be the one
 // that runs.
-testing::AssertionResult matches_on_every_isa(const Operation& op, const std::vector<Tensor>& inputs,
+testing::AssertionResult matches_on_every_isa(const Operation& op,
+                                              const std::vector<Tensor>& inputs,
                                               const std::vector<int64_t>& dims = {},
-                                              std::string_view algorithm = {}, double tolerance = 2e-5);
+                                              std::string_view algorithm = {},
+                                              double tolerance = 2e-5);
 
 // Gives the operation one of kEpilogues epilogues, and appends its extras. Number 0 is none.
 constexpr int kEpilogues = 11;
