@@ -10,13 +10,13 @@ export PYTHONPATH := $(CURDIR)/build/python
 # Each step uses every core by itself, and benchmarks must run alone.
 .NOTPARALLEL:
 .PHONY: build help setup configure demo docs zoo bench test test-cpp test-python test-all test-slow \
-	test-tsan test-asan test-arm lint lint-format lint-layers lint-python lint-tidy format clean
+	test-tsan test-asan test-asan-python test-arm lint lint-format lint-layers lint-python lint-tidy format clean
 
 build: configure ## Build the library, build/oarlock, build/python/oarlock and the tests
 	ninja -C build -j$(JOBS)
 
 help: ## Show this list
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-17s %s\n", $$1, $$2 }' Makefile
 
 setup: ## Install the system packages and the Python environment, if any is missing
 	@tools/setup.sh "$(CACHE)/venv"
@@ -44,7 +44,7 @@ test-cpp: build
 test-python: build
 	"$(PYTHON)" -m pytest -m "not slow"
 
-test-all: test test-slow test-tsan test-asan test-arm ## Run every test
+test-all: test test-slow test-tsan test-asan test-asan-python test-arm ## Run every test
 
 test-slow: build zoo ## Test the real models, and installing with pip
 	"$(PYTHON)" -m pytest -m slow
@@ -63,6 +63,18 @@ test-tsan test-asan: test-%: setup
 	$(FIXED_ADDRESSES) ninja -C build/$* -j$(JOBS)
 	TSAN_OPTIONS=halt_on_error=1 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
 		$(FIXED_ADDRESSES) $(CTEST) --test-dir build/$*
+
+# The runtime of the sanitizers must be loaded first, and must find the C++ library's exceptions.
+ASAN_LIBRARIES = $(foreach name,libasan.so libstdc++.so,$(shell $(CXX) -print-file-name=$(name)))
+
+test-asan-python: setup ## Run the tests of operators and files under the same two sanitizers
+	cmake -S . -B build/asan -G Ninja --log-level=WARNING -DOARLOCK_SANITIZE=address \
+		-DOARLOCK_PYTHON=ON -DPython_EXECUTABLE="$(PYTHON)"
+	$(FIXED_ADDRESSES) ninja -C build/asan -j$(JOBS) _core
+	PYTHONPATH="$(CURDIR)/build/asan/python" LD_PRELOAD="$(ASAN_LIBRARIES)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(FIXED_ADDRESSES) \
+		"$(PYTHON)" -m pytest -m "not slow" --capture=sys $(addprefix tests/python/,ops \
+		test_onnx_node.py test_reader.py test_control_flow.py test_deferred.py test_random_graphs.py)
 
 test-arm: ## Cross-compile the back ends for 64-bit Arm, and test them under QEMU
 	@tools/setup.sh "$(CACHE)/venv" g++-aarch64-linux-gnu qemu-user
