@@ -103,6 +103,22 @@ TEST(Team, AsksForNoHelpWhileCallersFillThePool) {
   EXPECT_EQ(offers_among(1), 3);
 }
 
+TEST(WakePolicy, HoldsBackOnlyAfterAShortRunAndAnIdleSpell) {
+  constexpr int64_t kShort = WakePolicy::kShortRun;
+  constexpr int64_t kIdle = 2 * WakePolicy::kIdleSpell;
+  WakePolicy policy;
+  EXPECT_TRUE(policy.should_ask(kIdle));
+  policy.end_run(kIdle + 10);
+  EXPECT_TRUE(policy.should_ask(kIdle + 20));
+  policy.end_run(kIdle + 30);
+
+  EXPECT_FALSE(policy.should_ask(2 * kIdle));
+  EXPECT_FALSE(policy.should_ask(2 * kIdle + kShort / 2));
+  EXPECT_TRUE(policy.should_ask(2 * kIdle + kShort));
+  policy.end_run(2 * kIdle + 2 * kShort);
+  EXPECT_TRUE(policy.should_ask(4 * kIdle));
+}
+
 TEST(WorkStealingPool, OthersTakeWhatABusyWorkerQueued) {
   WorkStealingPool pool(2);
   const auto all_done = std::make_shared<std::latch>(100);

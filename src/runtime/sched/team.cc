@@ -52,6 +52,7 @@ void Team::run_to_end(Work& first) {
     work_until_idle(caller);
     doze();
   }
+  if (wake_policy_.has_wanted_help()) wake_policy_.end_run(now_ns());
   load_->threads.fetch_sub(1, std::memory_order_relaxed);
 }
 
@@ -77,17 +78,17 @@ void Team::finish(const Worker& worker) {
   wake_caller_.notify_one();
 }
 
-void Team::post(Work& ready, int place) {
+void Team::post(Work& ready, const Worker* from) {
   {
     const std::lock_guard lock(mutex_);
-    ready_[place].push_back(ready);
+    ready_[from ? from->index() : 0].push_back(ready);
     ++ready_count_;
     has_ready_.store(true, std::memory_order_relaxed);
   }
-  recruit(1);
+  recruit(1, from);
 }
 
-void Team::post(std::span<Work* const> ready) {
+void Team::post(std::span<Work* const> ready, const Worker& from) {
   const auto count = static_cast<int>(ready.size());
   {
     const std::lock_guard lock(mutex_);
@@ -96,7 +97,7 @@ void Team::post(std::span<Work* const> ready) {
     ready_count_ += count;
     has_ready_.store(true, std::memory_order_relaxed);
   }
-  recruit(count);
+  recruit(count, &from);
 }
 
 Work* Team::take_work(const Worker& worker) {
@@ -110,10 +111,11 @@ Work* Team::take_work(const Worker& worker) {
   return work;
 }
 
-void Team::recruit(int count) {
+void Team::recruit(int count, const Worker* from) {
   if (caller_dozing_.load()) wake_caller_.notify_one();
   int engaged = engaged_.load();
   if (engaged == size()) return;
+  if (from && is_caller(*from) && !wake_policy_.should_ask(now_ns())) return;
   // A run with no thread at all gets one however busy the pool is.
   count = std::min(count, std::max(room(), engaged == 0 ? 1 : 0));
   while (count > 0 && engaged < size()) {
@@ -178,6 +180,7 @@ bool Team::should_give_way(const Worker& worker) const {
 
 bool Team::do_something(Worker& worker) {
   if (Work* work = take_work(worker)) {
+    reconsider(worker);
     work->run(worker);
     return true;
   }

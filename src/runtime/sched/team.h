@@ -14,6 +14,7 @@
 
 #include "runtime/sched/run_control.h"
 #include "runtime/sched/thread_pool.h"
+#include "runtime/sched/wake_policy.h"
 #include "runtime/sched/worker.h"
 
 namespace oarlock {
@@ -61,13 +62,18 @@ class Team final : public Runnable {
   void start(Work& first);
   void finish(const Worker& worker);
 
-  // Once it is posted, the work may run, and the whole run end, before this returns.
-  // Each place has a list, and takes from the back of the others' when its own is empty. A batch is
-  // dealt out in order, so that from run to run the same work finds its data in the same core.
-  void post(std::span<Work* const> ready);
-  void post(Work& ready, int place = 0);
+  // `from` is the worker that posts, if any. Once it is posted, the work may run, and the whole run
+  // end, before this returns. Each place has a list, and takes from the back of the others' when
+  // its own is empty. A batch is dealt out in order, so that from run to run the same work finds
+  // its data in the same core.
+  void post(std::span<Work* const> ready, const Worker& from);
+  void post(Work& ready, const Worker* from = nullptr);
   // Asks the pool for up to `count` more helpers, as far as there are places.
-  void recruit(int count);
+  void recruit(int count, const Worker* from);
+  // Between pieces of work: asks after all, if a run that started alone has turned out long.
+  void reconsider(const Worker& worker) {
+    if (is_caller(worker) && wake_policy_.is_holding_back()) recruit(size() - 1, &worker);
+  }
 
   Tracer* tracer = nullptr;  // Set between runs.
 
@@ -89,6 +95,7 @@ class Team final : public Runnable {
   const bool has_caller_;
   std::deque<Worker> workers_;
   RunControl control_;
+  alignas(64) WakePolicy wake_policy_;  // The caller's.
 
   // What idle workers watch.
   alignas(64) std::atomic<bool> running_{false};

@@ -49,7 +49,7 @@ void Worker::share(int64_t first, uint32_t count, const Body& body) {
                                  std::memory_order_relaxed);
   }
   open_.store(true);
-  team_.recruit(static_cast<int>(std::min<uint64_t>(count, workers) - 1));
+  team_.recruit(static_cast<int>(std::min<uint64_t>(count, workers) - 1), this);
   run_tiles(*this);
 
   // Only tiles that another thread is running right now are waited for.
@@ -81,6 +81,7 @@ void Worker::run_tiles(Worker& owner) noexcept {
     uint32_t tile = 0;
     while (!owner.failed_.load(std::memory_order_relaxed) && claim(owner, tile)) {
       check_stop();
+      team_.reconsider(*this);
       (*owner.body_)(owner.first_tile_ + tile, index_);
     }
   } catch (...) {

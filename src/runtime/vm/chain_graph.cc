@@ -68,14 +68,14 @@ bool ChainGraph::plan() {
   return graph_time < kRequiredShare * serial_time || spans_devices(region_);
 }
 
-void ChainGraph::launch(Team& team, Work& continuation) {
+void ChainGraph::launch(Worker& worker, Work& continuation) {
   continuation_ = &continuation;
   unfinished_.store(static_cast<int32_t>(tasks_.size()), std::memory_order_relaxed);
   for (ChainTask& task : tasks_) {
     task.waiting_for.store(task.chain.predecessor_count, std::memory_order_relaxed);
     task.is_submitted = false;
   }
-  team.post(roots_);
+  worker.team().post(roots_, worker);
 }
 
 void ChainGraph::run_from(ChainTask* task, Worker& worker) {
@@ -99,11 +99,12 @@ void ChainGraph::run_from(ChainTask* task, Worker& worker) {
       if (kept.empty() || (next.cost < kTinyChainNs && kept.size() < kMostKept)) {
         kept.push_back(&next);
       } else {
-        team.post(next, worker.index());
+        team.post(next, &worker);
       }
     }
     // Unless this chain is the last or others are kept, the graph may be gone after this line.
-    if (unfinished_.fetch_sub(1, std::memory_order_acq_rel) == 1) team.post(*continuation_);
+    if (unfinished_.fetch_sub(1, std::memory_order_acq_rel) == 1)
+      team.post(*continuation_, &worker);
   }
 }
 

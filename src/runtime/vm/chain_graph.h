@@ -21,7 +21,7 @@ class ChainGraph {
   bool plan();
 
   // Posts `continuation` when every chain has ended, or has been skipped because the run stopped.
-  void launch(Team& team, Work& continuation);
+  void launch(Worker& worker, Work& continuation);
 
  private:
   struct alignas(64) ChainTask final : Work {

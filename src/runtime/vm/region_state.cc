@@ -255,7 +255,7 @@ void RegionState::place_in_arenas() {
 bool RegionState::launch(Worker& worker, Work& continuation) {
   if (dispatches_.empty()) return false;
   if (runs_as_graph_) {
-    graph_->launch(worker.team(), continuation);
+    graph_->launch(worker, continuation);
     return true;
   }
   serial_done_.arm(worker.team(), continuation);
