@@ -45,16 +45,36 @@ function(oarlock_library name folder)
   target_link_libraries(oarlock_${name} ${ARGN})
 endfunction()
 
-oarlock_library(base src/base PUBLIC fmt::fmt Threads::Threads PRIVATE xxhash::headers)
+oarlock_library(base src/base PUBLIC fmt::fmt Threads::Threads protozero::headers
+                PRIVATE xxhash::headers)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(src/base/hash_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2)
+endif()
 oarlock_library(core src/core PUBLIC oarlock_base)
 oarlock_library(program src/program PUBLIC oarlock_core)
-oarlock_library(compiler src/compiler PUBLIC oarlock_program PRIVATE protozero::headers)
-oarlock_library(runtime src/runtime PUBLIC oarlock_program)
+oarlock_library(compiler src/compiler PUBLIC oarlock_program)
+oarlock_library(runtime src/runtime PUBLIC oarlock_program
+                PRIVATE OpenSSL::Crypto nlohmann_json::nlohmann_json)
+oarlock_library(rpc src/rpc PUBLIC oarlock_runtime
+                PRIVATE asio::headers OpenSSL::SSL nlohmann_json::nlohmann_json)
 oarlock_library(reference src/backends/reference PUBLIC oarlock_runtime PRIVATE re2::re2)
 oarlock_library(cpu src/backends/cpu PUBLIC oarlock_reference PRIVATE hwy::hwy)
 # Kernels say where they fuse a multiplication and an addition, so results do not vary with inlining.
 target_compile_options(oarlock_cpu PRIVATE -ffp-contract=off)
-oarlock_library(api src/api PUBLIC oarlock_compiler oarlock_cpu PRIVATE nlohmann_json::nlohmann_json)
+oarlock_library(gpu src/backends/gpu PUBLIC oarlock_runtime PRIVATE ${CMAKE_DL_LIBS})
+set(gpu_code ${PROJECT_SOURCE_DIR}/src/backends/gpu/kernels/code)
+file(GLOB gpu_files CONFIGURE_DEPENDS ${gpu_code}/*.cl)
+add_custom_command(OUTPUT gpu_code.cc DEPENDS ${gpu_files} cmake/EmbedKernels.cmake
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${gpu_code} -DOUTPUT=gpu_code.cc
+          -P ${PROJECT_SOURCE_DIR}/cmake/EmbedKernels.cmake)
+target_sources(oarlock_gpu PRIVATE ${PROJECT_BINARY_DIR}/gpu_code.cc)
+oarlock_library(cuda src/backends/cuda PUBLIC oarlock_gpu)
+oarlock_library(opencl src/backends/opencl PUBLIC oarlock_gpu)
+oarlock_library(remote src/backends/remote PUBLIC oarlock_rpc)
+oarlock_library(api src/api
+                PUBLIC oarlock_compiler oarlock_cpu oarlock_remote oarlock_cuda oarlock_opencl
+                PRIVATE nlohmann_json::nlohmann_json)
+oarlock_library(server src/server PUBLIC oarlock_api PRIVATE asio::headers)
 
 add_subdirectory(src/cli)
 if(OARLOCK_PYTHON)

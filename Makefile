@@ -3,14 +3,16 @@
 CACHE := $(abspath $(or $(OARLOCK_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/oarlock))
 PYTHON := $(CACHE)/venv/bin/python
 JOBS ?= $(shell nproc)
-CTEST = ctest --output-on-failure --no-tests=error -j$(JOBS)
+# NVRTC may be among the Python packages.
+CTEST = env VIRTUAL_ENV="$(CACHE)/venv" ctest --output-on-failure --no-tests=error -j$(JOBS)
 
 export PYTHONPATH := $(CURDIR)/build/python
 
 # Each step uses every core by itself, and benchmarks must run alone.
 .NOTPARALLEL:
 .PHONY: build help setup configure demo docs zoo bench test test-cpp test-python test-all test-slow \
-	test-tsan test-asan test-asan-python test-arm lint lint-format lint-layers lint-python lint-tidy format clean
+	test-tsan test-asan test-asan-python test-arm test-oclgrind \
+	lint lint-format lint-layers lint-python lint-tidy format clean
 
 build: configure ## Build the library, build/oarlock, build/python/oarlock and the tests
 	ninja -C build -j$(JOBS)
@@ -44,7 +46,7 @@ test-cpp: build
 test-python: build
 	"$(PYTHON)" -m pytest -m "not slow"
 
-test-all: test test-slow test-tsan test-asan test-asan-python test-arm ## Run every test
+test-all: test test-slow test-tsan test-asan test-asan-python test-arm test-oclgrind ## Run every test
 
 test-slow: build zoo ## Test the real models, and installing with pip
 	"$(PYTHON)" -m pytest -m slow
@@ -76,9 +78,14 @@ test-asan-python: setup ## Run the tests of operators and files under the same t
 		"$(PYTHON)" -m pytest -m "not slow" --capture=sys $(addprefix tests/python/,ops \
 		test_onnx_node.py test_reader.py test_control_flow.py test_deferred.py test_random_graphs.py)
 
-test-arm: ## Cross-compile the back ends for 64-bit Arm, and test them under QEMU
+test-arm: build ## Cross-compile for 64-bit Arm, and test the back ends and the server under QEMU
 	@tools/setup.sh "$(CACHE)/venv" g++-aarch64-linux-gnu qemu-user
-	tools/test_arm.sh "$(CACHE)/arm64" $(JOBS)
+	tools/test_arm.sh "$(CACHE)/arm64" $(JOBS) "$(PYTHON)"
+
+test-oclgrind: configure ## Check the GPU kernels for races, uninitialised values and stray accesses
+	@tools/setup.sh "$(CACHE)/venv" oclgrind
+	ninja -C build -j$(JOBS) gpu_kernels_tests
+	tools/test_oclgrind.sh build/tests/gpu_kernels_tests
 
 CXX_FILES = find $(wildcard src include python tests bench examples) -type f \
 	\( -name '*.cc' -o -name '*.c' -o -name '*.h' -o -name '*.hpp' \) -print0

@@ -5,3 +5,6 @@ add_executable(count_allocations count_allocations.cc)
 target_link_libraries(count_allocations PRIVATE oarlock_api allocation_counter)
 
 add_subdirectory(kernels)
+
+add_executable(lease_load lease_load.cc)
+target_link_libraries(lease_load PRIVATE oarlock_rpc)

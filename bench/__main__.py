@@ -1,4 +1,4 @@
-"""Measures Oarlock against ONNX Runtime. Run nothing else meanwhile."""
+"""Measures Oarlock against its peers. Run nothing else meanwhile."""
 
 import argparse
 import json
@@ -8,12 +8,36 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import models, overheads
-from bench.engines import ORT, fma_peak_gflops
+from bench import (
+    convolutions,
+    decoding,
+    leases,
+    models,
+    overheads,
+    packing,
+    products,
+    server,
+    startup,
+)
+from bench.engines import OPENVINO, ORT, fma_peak_gflops
 from bench.report import Case, Printer, Settings
 from tools.zoo.catalogue import select
 
-CASES = {case.name: case for case in (*models.CASES, *overheads.CASES)}
+CASES = {
+    case.name: case
+    for module in (
+        models,
+        decoding,
+        products,
+        convolutions,
+        overheads,
+        packing,
+        leases,
+        server,
+        startup,
+    )
+    for case in module.CASES
+}
 
 
 def _count(text: str) -> int:
@@ -36,7 +60,8 @@ def _run(cases: list[Case], settings: Settings, as_json: bool) -> int:
     stream = sys.stderr if as_json else sys.stdout
     peaks = {threads: fma_peak_gflops(threads) for threads in settings.threads}
     machine = f"{_processor()}, {len(os.sched_getaffinity(0))} cores"
-    print(f"{machine}; ONNX Runtime {version(ORT)}; {settings.rounds} rounds", file=stream)
+    peers = f"ONNX Runtime {version(ORT)}; OpenVINO {version(OPENVINO)}"
+    print(f"{machine}; {peers}; {settings.rounds} rounds", file=stream)
     listed = ", ".join(f"{peak:.0f} on {threads}" for threads, peak in peaks.items())
     print(f"FMA peak in GFLOP/s, by threads: {listed}", file=stream)
 
@@ -55,6 +80,7 @@ def _run(cases: list[Case], settings: Settings, as_json: bool) -> int:
         report = {
             "machine": machine,
             "onnxruntime": version(ORT),
+            "openvino": version(OPENVINO),
             "rounds": settings.rounds,
             "peak_gflops": peaks,
             "results": results,

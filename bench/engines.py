@@ -1,5 +1,6 @@
 """The engines under comparison, behind one interface that adds nothing to a timed call."""
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,10 @@ Arrays = Mapping[str, NDArray[Any]]
 
 OARLOCK = "oarlock"
 ORT = "onnxruntime"
+OPENVINO = "openvino"
+
+# Importing OpenVINO reports to its makers, unless the package that does so cannot be imported.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,16 @@ def open_oarlock(model: Path | bytes, threads: int) -> Session:
     return Session(session.run, [output.name for output in session.outputs])
 
 
-def open_ort(model: Path | bytes, threads: int, parallel: bool = False) -> Session:
+def open_ort(
+    model: Path | bytes, threads: int, parallel: bool = False, optimize: bool = True
+) -> Session:
     """With `parallel`, the threads take different nodes instead of sharing each one."""
     ort = import_module(ORT)
     options = ort.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = 1 if parallel else threads
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if parallel:
         options.execution_mode = ort.ExecutionMode.ORT_PARALLEL
         options.inter_op_num_threads = threads
@@ -52,7 +61,30 @@ def open_ort(model: Path | bytes, threads: int, parallel: bool = False) -> Sessi
     return Session(partial(session.run, names), names)
 
 
-ENGINES: dict[str, Callable[[Path | bytes, int], Session]] = {OARLOCK: open_oarlock, ORT: open_ort}
+def open_openvino(model: Path | bytes, threads: int, feeds: Arrays | None = None) -> Session:
+    """With `feeds`, it is compiled for their shapes alone, which is OpenVINO's fastest setting."""
+    core = import_module(OPENVINO).Core()
+    graph = core.read_model(model)
+    if feeds is not None:
+        graph.reshape({name: list(array.shape) for name, array in feeds.items()})
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "KV_CACHE_PRECISION": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_CPU_PINNING": False,  # It would pin the calling thread for the other engines too.
+    }
+    compiled = core.compile_model(graph, "CPU", settings)
+    infer = partial(compiled.create_infer_request().infer, share_inputs=True, share_outputs=True)
+    names = [output.get_any_name() for output in compiled.outputs]
+    return Session(lambda given: infer(given).to_tuple(), names)
+
+
+ENGINES: dict[str, Callable[[Path | bytes, int], Session]] = {
+    OARLOCK: open_oarlock,
+    ORT: open_ort,
+    OPENVINO: open_openvino,
+}
 
 
 def fma_peak_gflops(threads: int) -> float:

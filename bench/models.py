@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
-from bench import probe
-from bench.engines import OARLOCK, ORT, fma_peak_gflops, open_oarlock, open_ort
+from bench import peers, probe
+from bench.engines import OARLOCK, ORT, fma_peak_gflops, open_oarlock
 from bench.flops import count_flops
-from bench.paired import time_paired, wait_until_idle
+from bench.paired import wait_until_idle
 from bench.report import Case, Row, Settings, Table
 from tools.accuracy import Oracle, check_outputs
 from tools.zoo.catalogue import MODELS, Model
@@ -15,14 +15,10 @@ from tools.zoo.fetch import fetch
 from tools.zoo.stages import check_in_stages
 
 LATENCY = Table(
-    "Latency. The speed-up over ONNX Runtime (ORT) is the median of the rounds' ratios.",
+    "Latency. A speed-up over ONNX Runtime (ORT) or OpenVINO is the median of the rounds' ratios.",
     {
         "threads": ("threads", "d"),
-        "oarlock_ms": ("Oarlock ms", ".2f"),
-        "ort_ms": ("ORT ms", ".2f"),
-        "speedup": ("speed-up", ".2f"),
-        "lowest_speedup": ("lowest", ".2f"),
-        "highest_speedup": ("highest", ".2f"),
+        **peers.COLUMNS,
         "gflops": ("GFLOP/s", ".1f"),
         "share_of_peak": ("of peak", ".0%"),
     },
@@ -49,22 +45,18 @@ def _latency(model: Model, workload: str, settings: Settings) -> Iterator[Row]:
     expected = Oracle(path).run(feeds)
     gflop = count_flops(path, feeds) / 1e9
     for threads in settings.threads:
-        ours, theirs = open_oarlock(path, threads), open_ort(path, threads)
+        ours = open_oarlock(path, threads)
         if model.unstable:
             _check_in_stages(model, feeds, threads)
         else:
             check_outputs(ours.outputs(feeds), expected)
-        timings = time_paired({OARLOCK: ours.bind(feeds), ORT: theirs.bind(feeds)}, settings.rounds)
+        figures = peers.against_peers(ours, path, feeds, threads, settings.rounds)
         wait_until_idle()
         peak = fma_peak_gflops(threads)
-        gflops = gflop / timings.seconds(OARLOCK)
+        gflops = 1e3 * gflop / figures["oarlock_ms"]
         yield {
             "threads": threads,
-            "oarlock_ms": 1e3 * timings.seconds(OARLOCK),
-            "ort_ms": 1e3 * timings.seconds(ORT),
-            "speedup": timings.speedup(OARLOCK, over=ORT),
-            "lowest_speedup": min(timings.speedups(OARLOCK, over=ORT)),
-            "highest_speedup": max(timings.speedups(OARLOCK, over=ORT)),
+            **figures,
             "gflop": gflop,
             "gflops": gflops,
             "peak_gflops": peak,

@@ -20,20 +20,20 @@ REPEATS = 3
 SESSIONS = 100
 
 
-def _status(field: str) -> int:
+def status(field: str) -> int:
     # Not getrusage: its peak survives exec, and so includes the parent's memory.
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
 
 
 def load(open_session: Callable[[], Session], feeds: Arrays) -> Figures:
-    resident_kib, start = _status("VmRSS"), time.perf_counter()
+    resident_kib, start = status("VmRSS"), time.perf_counter()
     session = open_session()
     opened = time.perf_counter()
     session.run(feeds)
     answered = time.perf_counter()
     session.run(feeds)  # An engine may lay out its arena only once it has seen a run.
-    peak_kib = _status("VmHWM")
+    peak_kib = status("VmHWM")
     return {
         "open_ms": 1e3 * (opened - start),
         "first_answer_ms": 1e3 * (answered - start),
@@ -43,12 +43,12 @@ def load(open_session: Callable[[], Session], feeds: Arrays) -> Figures:
 
 
 def many_sessions(open_session: Callable[[], Session], feeds: Arrays) -> Figures:
-    before = _status("Threads")
+    before = status("Threads")
     sessions, started = [], []
     for _ in range(SESSIONS):
         sessions.append(open_session())
         sessions[-1].run(feeds)
-        started.append(_status("Threads") - before)
+        started.append(status("Threads") - before)
     return {"one": started[0], "all": started[-1]}
 
 

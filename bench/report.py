@@ -38,7 +38,7 @@ class Printer:
 
     def row(self, case: Case, row: Row) -> None:
         cells = [
-            format(row[key], spec).rjust(_width(heading))
+            (format(row[key], spec) if key in row else "-").rjust(_width(heading))
             for key, (heading, spec) in case.table.columns.items()
         ]
         self.line(case, "  ".join(cells))

@@ -54,6 +54,11 @@ if(NOT ZLIB_FOUND)
 endif()
 oarlock_headers(protozero protozero/pbf_reader.hpp mapbox/protozero v1.7.1 include)
 oarlock_headers(xxhash xxhash.h Cyan4973/xxHash v0.8.1 .)
+oarlock_headers(asio asio.hpp chriskohlhoff/asio asio-1-22-1 asio/include)
+# Its functions are compiled once, in src/rpc/asio.cc.
+target_compile_definitions(asio::headers INTERFACE ASIO_SEPARATE_COMPILATION ASIO_NO_DEPRECATED)
+# OpenSSL is never fetched: it should be the system's, which gets security updates.
+find_package(OpenSSL 3 REQUIRED)
 # Debian's RE2 has no CMake package. The pinned release is from before it needed Abseil.
 find_library(re2_LIBRARY re2)
 find_path(re2_INCLUDE_DIR re2/re2.h)

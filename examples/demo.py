@@ -7,17 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from huggingface_hub import (
-    get_hf_file_metadata,
-    hf_hub_download,
-    hf_hub_url,
-    try_to_load_from_cache,
-)
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 import demo_offline
 import oarlock
+from hub import download
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 QUERY = "How do I row a boat in a straight line?"
@@ -33,19 +28,11 @@ SENTENCES = [
 Tokenize = Callable[[str], list[int]]
 
 
-def download(name: str) -> str:
-    if isinstance(cached := try_to_load_from_cache(REPOSITORY, name), str):
-        return cached
-    # With no network this fails at once, where the download would retry for half a minute.
-    get_hf_file_metadata(hf_hub_url(REPOSITORY, name), timeout=30)
-    return hf_hub_download(REPOSITORY, name)
-
-
 def get_model() -> tuple[str | bytes, Tokenize]:
     print(f"Getting {REPOSITORY} (90 MB, kept for next time)", flush=True)
     try:
-        model = download("onnx/model.onnx")
-        vocabulary = download("tokenizer.json")
+        model = download(REPOSITORY, "onnx/model.onnx")
+        vocabulary = download(REPOSITORY, "tokenizer.json")
     except Exception as error:  # The hub's client has no common base for its network errors.
         print(f"huggingface.co is out of reach ({type(error).__name__}).")
         print("Running a small generated model instead. It compares spelling, not meaning.")

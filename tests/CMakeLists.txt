@@ -18,8 +18,43 @@ oarlock_tests(core core oarlock_core)
 oarlock_tests(program program oarlock_program)
 oarlock_tests(compiler compiler oarlock_api)
 oarlock_tests(runtime runtime oarlock_runtime)
-oarlock_tests(backends backends oarlock_cpu)
+oarlock_tests(rpc rpc oarlock_rpc)
+
+# One suite of cases holds the CPU and the GPUs against the reference.
+file(GLOB suite CONFIGURE_DEPENDS backends/*.cc backends/suite/*.cc)
+add_library(backend_suite OBJECT ${suite})
+target_include_directories(backend_suite PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_options(backend_suite PRIVATE -O0)
+target_link_libraries(backend_suite PUBLIC oarlock_reference GTest::gtest)
+oarlock_tests(backends backends/cpu backend_suite oarlock_cpu)
+file(GLOB reference_tests CONFIGURE_DEPENDS backends/reference/*.cc)
+target_sources(backends_tests PRIVATE ${reference_tests})
+oarlock_tests(gpu_kernels backends/gpu backend_suite oarlock_cuda oarlock_opencl)
+# Otherwise PoCL compiles every kernel a second time, for the size of its groups.
+set_tests_properties(gpu_kernels PROPERTIES ENVIRONMENT POCL_WORK_GROUP_SPECIALIZATION=0)
+
 oarlock_tests(api api oarlock_api)
+oarlock_tests(server server oarlock_server)
 
 oarlock_tests(allocation allocation oarlock_api allocation_counter)
 target_sources(allocation_tests PRIVATE api/test_models.cc)
+
+add_subdirectory(cuda_double)
+oarlock_tests(gpu_runtime gpu_runtime oarlock_cuda oarlock_opencl)
+add_dependencies(gpu_runtime_tests cuda_double)
+set_source_files_properties(gpu_runtime/devices.cc PROPERTIES COMPILE_DEFINITIONS
+                            CUDA_DOUBLE="$<TARGET_FILE:cuda_double>")
+
+# The kernels' suite once more, in CUDA's dialect and through CUDA's host side.
+add_test(NAME gpu_kernels_on_double COMMAND ${CMAKE_COMMAND} -E env OARLOCK_TEST_DEVICE=cuda:0
+  OARLOCK_TEST_EFFORT=emulated OARLOCK_CUDA_LIBRARY=$<TARGET_FILE:cuda_double>
+  OARLOCK_NVRTC_LIBRARY=$<TARGET_FILE:cuda_double> OARLOCK_CUBLASLT_LIBRARY=$<TARGET_FILE:cuda_double>
+  $<TARGET_FILE:gpu_kernels_tests> --gtest_brief=1)
+set_tests_properties(gpu_kernels_on_double PROPERTIES TIMEOUT 1200)
+
+oarlock_tests(gpu_toolkits gpu_toolkits oarlock_cuda oarlock_opencl)
+target_sources(gpu_toolkits_tests PRIVATE backends/gpu/every_source.cc)
+find_path(cuda_INCLUDE_DIR cublasLt.h HINTS $ENV{CUDA_HOME}/include /usr/local/cuda/include)
+if(cuda_INCLUDE_DIR)
+  target_include_directories(gpu_toolkits_tests SYSTEM PRIVATE ${cuda_INCLUDE_DIR})
+endif()

@@ -9,6 +9,7 @@ packages=(
   g++ cmake ninja-build ccache clang-format clang-tidy
   libhwy-dev libprotozero-dev libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev
   libre2-dev libgtest-dev libgmock-dev libbenchmark-dev libtbb-dev zlib1g-dev
+  libasio-dev libssl-dev opencl-c-headers ocl-icd-libopencl1 pocl-opencl-icd libclblast-dev
   python3-dev python3-venv "${@:2}"
 )
 
@@ -30,6 +31,8 @@ install_packages() {
   echo "Installing with ${as_root[*]:+sudo }apt-get: ${missing[*]}"
   # A broken source that has nothing to do with these packages must not stop the installation.
   "${as_root[@]}" apt-get update -qq || echo "Some package lists are out of date; going on." >&2
+  # The linter prefers this version where the system offers it.
+  if apt-cache show clang-tidy-22 >/dev/null 2>&1; then missing+=(clang-tidy-22); fi
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -qq -y --no-install-recommends "${missing[@]}"
 }
@@ -46,9 +49,20 @@ install_environment() {
   cp "$requirements" "$venv/requirements.txt"
 }
 
+# The tests compile the CUDA kernels, with or without a GPU.
+install_nvrtc() {
+  local folder
+  for folder in "${CUDA_HOME:-/usr/local/cuda}/lib64" "$venv"/lib/python3*/site-packages/nvidia/cu13/lib; do
+    if [[ -e $folder/libnvrtc.so.13 || -e $folder/libnvrtc.so.12 ]]; then return; fi
+  done
+  echo "There is no CUDA toolkit: installing NVRTC into $venv"
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check 'nvidia-cuda-nvrtc>=13,<14'
+}
+
 if command -v dpkg-query >/dev/null; then
   install_packages
 else
   echo "This system has no apt. The build needs its equivalents of: ${packages[*]}" >&2
 fi
 install_environment
+install_nvrtc

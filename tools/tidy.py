@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,8 @@ from pathlib import Path
 from tools.paths import ROOT, cache_dir
 
 FOLDERS = ("src", "include", "python", "tests", "bench", "examples")
+# Version 22 is much quicker than older ones, since it skips the system's headers.
+CLANG_TIDY = shutil.which("clang-tidy-22") or "clang-tidy"
 # The flags are g++'s, and so is the last word on warnings.
 EXTRA_FLAGS = ("-w", "-Wno-error", "-Qunused-arguments")
 
@@ -58,7 +61,7 @@ class Linter:
         self._records = records
         self._digests: dict[Path, str] = {}
         records.mkdir(parents=True, exist_ok=True)
-        version = subprocess.check_output(["clang-tidy", "--version"], text=True)
+        version = subprocess.check_output([CLANG_TIDY, "--version"], text=True)
         self._version = [line for line in version.splitlines() if "version" in line]
 
     def check(self, unit: Unit) -> Outcome:
@@ -69,7 +72,7 @@ class Linter:
         headers = {name: self._digest(self._root / name) for name in self._headers(unit)}
         own_headers = f"^{re.escape(str(self._root))}/({'|'.join(FOLDERS)})/"
         flags = [flag for flag in unit.command[1:] if flag not in ("-c", str(unit.path))]
-        tidy = ["clang-tidy", "--quiet", f"--header-filter={own_headers}", str(unit.path)]
+        tidy = [CLANG_TIDY, "--quiet", f"--header-filter={own_headers}", str(unit.path)]
         result = _run([*tidy, "--", *flags, *EXTRA_FLAGS], unit.folder)
         if result.returncode:
             return Outcome(complaints=result.stdout or result.stderr or f"{unit.path}: crashed")

@@ -88,7 +88,6 @@ void matmul(benchmark::State& state) {
   measure(state, op, {floats({m, k}), b, floats({n})}, floats({m, n}), {}, true);
 }
 
-// The other forms are Winograd's tiles.
 enum Weights { kPanels = 0, kDepthwise = 1, kPanelsAndResidual = 3 };
 
 void conv(benchmark::State& state) {
@@ -106,12 +105,8 @@ void conv(benchmark::State& state) {
                 {"epilogue", bias_then(ScalarOp::kMax, form == kPanelsAndResidual)}}};
   Layout w = floats({1, ceil_div(o, kPanel), product(kernel) * c, kPanel});
   if (form == kDepthwise) {
-    op.attributes.set("weights", "plain");
-    w = floats({kernel[0], kernel[1], 1, o});
-  } else if (form != kPanels && form != kPanelsAndResidual) {
-    op.attributes.set("weights", "winograd");
-    op.attributes.set("tile", form);
-    w = floats({(form + 2) * (form + 2), ceil_div(o, kPanel), c, kPanel});
+    op.attributes.set("weights", "interleaved");
+    w = floats({ceil_div(o, kPanel), product(kernel), kPanel});
   }
   const Layout output = floats({1, ceil_div(height, stride), ceil_div(width, stride), o});
   std::vector inputs{floats({1, height, width, c}), w, floats({o})};
@@ -131,7 +126,7 @@ void attention(benchmark::State& state) {
 void conv_cases(benchmark::internal::Benchmark* cases) {
   cases->Args({224, 224, 3, 64, 7, 2, kPanels})->Args({224, 224, 3, 32, 3, 2, kPanels});
   for (int64_t side = 56, c = 64; side >= 7; side /= 2, c *= 2) {
-    for (const int64_t form : {0, 2, 4}) cases->Args({side, side, c, c, 3, 1, form});
+    cases->Args({side, side, c, c, 3, 1, kPanels});
     cases->Args({side, side, c, 4 * c, 1, 1, kPanelsAndResidual})
         ->Args({side, side, 4 * c, c, 1, 1, kPanels});
   }

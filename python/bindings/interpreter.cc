@@ -57,6 +57,7 @@ const char* class_name_of(ErrorKind kind) {
     case ErrorKind::kDevice: return "DeviceError";
     case ErrorKind::kCancelled: return "Cancelled";
     case ErrorKind::kTimeout: return "Timeout";
+    case ErrorKind::kRpc: return "RpcError";
     default: return "Error";
       // clang-format on
   }

@@ -2,10 +2,15 @@
 #include "api/machine.h"
 #include "api/model.h"
 #include "api/profile_report.h"
+#include "client.h"
 #include "executor_pool.h"
 #include "program.h"
+#include "saved_program.h"
 #include "session.h"
+#include "tensor.h"
+#include "tracker.h"
 #include "values.h"
+#include "weights.h"
 
 namespace oarlock::python {
 namespace {
@@ -25,10 +30,11 @@ nb::list operators() {
   return rows;
 }
 
-double measure_fma_peak(int threads) {
+template <double (*kMeasure)(int)>
+double measure(int threads) {
   if (threads < 1) fail(ErrorKind::kInput, "threads must be at least 1, not {}", threads);
   const EngineScope scope;
-  return fma_peak_gflops(threads);
+  return kMeasure(threads);
 }
 
 void save_trace(const Profile& profile, const nb::bytes& path) {
@@ -47,13 +53,19 @@ void bind(nb::module_& module) {
   attach_to_interpreter();
   import_numpy();
   bind_program(module);
+  bind_saved_program(module);
   bind_profile(module);
   bind_task(module);
+  bind_weight_cache(module);
+  bind_client(module);
+  bind_tensor(module);
   bind_session(module);
+  bind_tracker(module);
   module.attr("version") = OARLOCK_VERSION;
   module.def("devices", [] { return to_list(available_devices()); });
   module.def("available_isas", [] { return to_list(available_isa_names()); });
-  module.def("fma_peak_gflops", measure_fma_peak, nb::arg("threads"));
+  module.def("fma_peak_gflops", measure<fma_peak_gflops>, nb::arg("threads"));
+  module.def("read_bandwidth", measure<read_bandwidth>, nb::arg("threads"));
   module.def("operators", operators);
   module.def("close_callbacks", close_callbacks);
 }

@@ -8,17 +8,6 @@
 namespace oarlock::python {
 namespace {
 
-CompileOptions to_options(nb::handle device, bool optimize, const nb::dict& shapes,
-                          const nb::list& keep) {
-  CompileOptions options{.device = from_python_text(device), .optimize = optimize};
-  for (const auto [name, sizes] : shapes) {
-    Ints& shape = options.shapes[from_python_text(name)];
-    for (const nb::handle size : sizes) shape.push_back(nb::cast<int64_t>(size));
-  }
-  for (const nb::handle name : keep) options.keep.push_back(from_python_text(name));
-  return options;
-}
-
 PythonProgram compile_file(const std::string& path, const CompileOptions& options) {
   const SourceModel model = onnx::read_model_file(path);
   const bool is_whole =
@@ -29,8 +18,9 @@ PythonProgram compile_file(const std::string& path, const CompileOptions& option
 
 // `model` is a path as a str, or the contents of a file as bytes.
 PythonProgram compile_model(nb::handle model, nb::handle device, bool optimize,
-                            const nb::dict& shapes, const nb::list& keep) {
-  const CompileOptions options = to_options(device, optimize, shapes, keep);
+                            const nb::dict& shapes, const nb::list& keep, const nb::dict& place,
+                            bool strict) {
+  const CompileOptions options = to_options(device, optimize, shapes, keep, place, strict);
   PythonProgram result;
   if (nb::isinstance<nb::bytes>(model)) {
     const auto bytes = nb::borrow<nb::bytes>(model);
@@ -73,27 +63,66 @@ nb::list describe(std::span<const Declaration> declarations) {
   return rows;
 }
 
-nb::list required_inputs(const PythonProgram& self) {
-  const Signature& signature = signature_of(*self.program);
-  return describe(std::span(signature.inputs).first(signature.required_inputs));
-}
-
-nb::dict metadata(const PythonProgram& self) {
-  nb::dict entries;
-  for (const auto& [key, value] : signature_of(*self.program).metadata) {
-    entries[to_python_text(key)] = to_python_text(value);
-  }
-  return entries;
+nb::object warning(const PythonProgram& self) {
+  if (!has_fallbacks(*self.program)) return nb::none();
+  return to_python_text(fallback_warning(placement_of(*self.program)).value_or(""));
 }
 
 }  // namespace
 
+CompileOptions to_options(nb::handle device, bool optimize, const nb::dict& shapes,
+                          const nb::list& keep, const nb::dict& place, bool strict) {
+  CompileOptions options{
+      .device = from_python_text(device), .optimize = optimize, .strict = strict};
+  for (const auto [pattern, target] : place)
+    options.place.push_back({from_python_text(pattern), from_python_text(target)});
+  for (const auto [name, sizes] : shapes) {
+    Ints& shape = options.shapes[from_python_text(name)];
+    for (const nb::handle size : sizes) shape.push_back(nb::cast<int64_t>(size));
+  }
+  for (const nb::handle name : keep) options.keep.push_back(from_python_text(name));
+  return options;
+}
+
+nb::list describe_inputs(const Signature& signature) {
+  return describe(std::span(signature.inputs).first(signature.required_inputs));
+}
+
+nb::list describe_outputs(const Signature& signature) { return describe(signature.outputs); }
+
+nb::dict describe_metadata(const Signature& signature) {
+  nb::dict entries;
+  for (const auto& [key, value] : signature.metadata)
+    entries[to_python_text(key)] = to_python_text(value);
+  return entries;
+}
+
+nb::tuple to_python(const PlacementReport& report) {
+  const auto device = [&](int32_t index) { return to_python_text(report.devices.at(index)); };
+  nb::dict nodes;
+  for (const Placement::Node& node : report.placement.nodes)
+    nodes[to_python_text(node.name)] = device(node.device);
+  nb::list copies;
+  for (const Placement::Copy& copy : report.placement.copies) {
+    copies.append(nb::make_tuple(to_python_text(copy.value), device(copy.source),
+                                 device(copy.target), to_python_text(copy.reason),
+                                 to_python_text(copy.type),
+                                 copy.bytes < 0 ? nb::none() : nb::cast(copy.bytes)));
+  }
+  nb::dict fallbacks;
+  for (const Placement::Fallback& fallback : report.placement.fallbacks)
+    fallbacks[to_python_text(fallback.node)] = device(fallback.device);
+  return nb::make_tuple(nodes, copies, fallbacks);
+}
+
 void bind_program(nb::module_& module) {
   using Self = const PythonProgram&;
   nb::class_<PythonProgram>(module, "Program")
-      .def("inputs", required_inputs)
-      .def("outputs", [](Self self) { return describe(signature_of(*self.program).outputs); })
-      .def("metadata", metadata)
+      .def("inputs", [](Self self) { return describe_inputs(signature_of(*self.program)); })
+      .def("outputs", [](Self self) { return describe_outputs(signature_of(*self.program)); })
+      .def("metadata", [](Self self) { return describe_metadata(signature_of(*self.program)); })
+      .def("placement", [](Self self) { return to_python(placement_of(*self.program)); })
+      .def("warning", warning)
       .def("text", [](Self self) { return to_python_text(text_of(*self.program)); })
       .def("bytecode", [](Self self) { return to_python_text(bytecode_of(*self.program)); })
       .def("file_contents", file_contents);

@@ -3,9 +3,13 @@
 #include <array>
 
 #include "api/session.h"
+#include "base/glob.h"
+#include "client.h"
 #include "executor_pool.h"
 #include "program.h"
+#include "tensor.h"
 #include "values.h"
+#include "weights.h"
 
 namespace oarlock::python {
 namespace {
@@ -73,11 +77,18 @@ class PythonSession {
  public:
   // `pool` is None, a name, or a callable that takes tasks.
   PythonSession(const PythonProgram& program, nb::handle device, int threads, nb::handle pool,
-                int concurrency)
+                int concurrency, const PythonWeightCache* weights, bool is_partial, bool verify,
+                const nb::list& open_devices)
       : signature_(signature_of(*program.program)),
         inputs_(signature_.inputs),
-        outputs_(signature_.outputs) {
+        outputs_(signature_.outputs),
+        spans_devices_(spans_devices(*program.program)) {
     SessionOptions options{.device = from_python_text(device), .threads = threads};
+    options.weights = weights ? weights->cache : nullptr;
+    options.weights_are_partial = is_partial;
+    options.verify = verify;
+    for (const nb::handle open : open_devices)
+      options.open_devices.push_back(nb::cast<const PythonDevice&>(open).open);
     std::optional<std::string> pool_name;
     if (nb::isinstance<nb::str>(pool)) {
       pool_name = from_python_text(pool);
@@ -86,29 +97,42 @@ class PythonSession {
     }
     call_engine([&] {
       if (pool_name) options.pool = create_pool(*pool_name, "cpu", threads);
-      session_.emplace(program.program, std::move(options));
+      session_ = std::make_shared<Session>(program.program, options);
     });
   }
+
+  explicit PythonSession(const PythonRemoteSession& remote)
+      : signature_(remote.session->signature()),
+        inputs_(signature_.inputs),
+        outputs_(signature_.outputs),
+        spans_devices_(true),
+        session_(remote.session) {
+    warn_of_fallbacks();
+  }
+
+  const Signature& signature() const { return signature_; }
 
   ~PythonSession() {
     const EngineScope scope;
     session_.reset();
   }
 
-  nb::dict run(nb::handle feeds, nb::handle outputs, nb::handle timeout) const {
+  nb::dict run(nb::handle feeds, nb::handle outputs, nb::handle timeout,
+               nb::handle resident) const {
     Lenders lenders;
     Values inputs(signature_.inputs.size());
     read_feeds(feeds, inputs.span(), lenders);
     const Selection selection = select(outputs);
     RunOptions options = to_run_options(timeout);
     options.is_interrupted = poll_signals;
+    find_resident(resident, selection, options.resident);
     Values results(signature_.outputs.size());
     call_engine([&] { session_->run(inputs.span(), results.span(), options); });
-    return to_dict(results.span(), selection);
+    return to_dict(results.span(), selection, options.resident);
   }
 
   // Calls `done(results, error)` once, unless this throws. Gives a function that stops the run.
-  nb::object start(nb::handle feeds, nb::handle outputs, nb::handle timeout,
+  nb::object start(nb::handle feeds, nb::handle outputs, nb::handle timeout, nb::handle resident,
                    nb::handle done) const {
     Lenders lenders;
     std::vector<Value> inputs(signature_.inputs.size());
@@ -120,6 +144,8 @@ class PythonSession {
 
     auto run = std::make_shared<AsyncRun>();
     run->selection = select(outputs);
+    find_resident(resident, run->selection, options.resident);
+    run->resident = options.resident;
     run->held = share(nb::make_tuple(done, nb::find(*this), lenders.to_list()));
     try {
       call_engine([&] {
@@ -135,15 +161,34 @@ class PythonSession {
     return stop;
   }
 
-  Profile profile(nb::handle feeds, int runs, nb::handle timeout) const {
+  Profile profile(nb::handle feeds, int runs, nb::handle timeout, nb::handle resident) const {
     Lenders lenders;
     std::vector<Value> inputs(signature_.inputs.size());
     read_feeds(feeds, inputs, lenders);
     RunOptions options = to_run_options(timeout);
     options.is_interrupted = poll_signals;
+    find_resident(resident, {}, options.resident);
     Profile profile;
     call_engine([&] { profile = session_->profile(inputs, runs, options); });
     return profile;
+  }
+
+  size_t update_weights(const PythonWeightCache& changes) const {
+    size_t prepared = 0;
+    call_engine([&] { prepared = session_->update_weights(*changes.cache); });
+    return prepared;
+  }
+
+  nb::dict weights(nb::handle names) const {
+    const std::shared_ptr<const BoundWeights> bound =
+        dynamic_cast<const Session&>(*session_).weights();
+    return bound ? to_arrays(*bound, names) : nb::dict();
+  }
+
+  nb::tuple placement() const {
+    PlacementReport report;
+    call_engine([&] { report = session_->placement(); });
+    return to_python(report);
   }
 
   void trim() const {
@@ -159,6 +204,7 @@ class PythonSession {
  private:
   struct AsyncRun {
     Selection selection;
+    std::vector<bool> resident;
     SharedObject held;  // The callback, this session, and the arrays that the inputs borrow.
     std::optional<EngineBusy> busy{std::in_place};
   };
@@ -204,11 +250,43 @@ class PythonSession {
     return positions;
   }
 
-  nb::dict to_dict(std::span<const Value> results, const Selection& selection) const {
+  void find_resident(nb::handle globs, const Selection& selection,
+                     std::vector<bool>& resident) const {
+    const size_t count = signature_.outputs.size();
+    // What nobody asked for need not come to the host.
+    if (selection && spans_devices_) {
+      resident.assign(count, true);
+      for (const size_t position : *selection) resident[position] = false;
+    }
+    if (PyTuple_CheckExact(globs.ptr()) && PyTuple_GET_SIZE(globs.ptr()) == 0) return;
+    resident.resize(count);
+    for (const nb::handle glob : call_python([&] { return helper("to_globs")(globs); })) {
+      const std::string pattern = from_python_text(glob);
+      bool has_matched = false;
+      for (size_t i = 0; i < count; ++i) {
+        if (matches_glob(pattern, signature_.outputs[i].name)) resident[i] = has_matched = true;
+      }
+      if (!has_matched) refuse_name("output", glob, outputs_);
+    }
+  }
+
+  void warn_of_fallbacks() const {
+    if (const auto warning = session_->take_warning()) {
+      call_python([&] {
+        nb::module_::import_("oarlock._placement").attr("warn")(to_python_text(*warning));
+      });
+    }
+  }
+
+  nb::dict to_dict(std::span<const Value> results, const Selection& selection,
+                   const std::vector<bool>& resident) const {
+    if (spans_devices_) warn_of_fallbacks();
     nb::dict dict;
     for (size_t i = 0; i < (selection ? selection->size() : results.size()); ++i) {
       const size_t position = selection ? (*selection)[i] : i;
-      const nb::object result = to_python(results[position]);
+      const nb::object result = !resident.empty() && resident[position]
+                                    ? to_resident(results[position])
+                                    : to_python(results[position]);
       if (PyDict_SetItem(dict.ptr(), outputs_.in_order[position].ptr(), result.ptr()) != 0) {
         throw nb::python_error();
       }
@@ -221,7 +299,7 @@ class PythonSession {
                        const std::optional<Error>& error) const {
     if (error) return nb::make_tuple(nb::none(), to_python_error(*error));
     try {
-      return nb::make_tuple(to_dict(results, run.selection), nb::none());
+      return nb::make_tuple(to_dict(results, run.selection, run.resident), nb::none());
     } catch (const nb::python_error& failure) {
       return nb::make_tuple(nb::none(), failure.value());
     } catch (const std::exception&) {
@@ -249,29 +327,41 @@ class PythonSession {
   const Signature& signature_;  // In the session's program.
   Names inputs_;
   Names outputs_;
-  std::optional<Session> session_;
+  const bool spans_devices_;
+  std::shared_ptr<const AnySession> session_;
 };
 
 constexpr const char* kRunDoc = R"(Runs the model once, and gives `{name: result}`.
 
-`feeds` maps the names of inputs to numpy arrays or DLPack objects; a sequence is a list and an
-empty optional is None. `outputs` names the results to give, by default all. After `timeout` seconds
-the run stops with `Timeout`. The GIL is released, and the results belong to the caller.)";
+`feeds` maps the names of inputs to numpy arrays, Tensors or DLPack objects; a sequence is a list and
+an empty optional is None. `outputs` names the results to give, by default all. After `timeout`
+seconds the run stops with `Timeout`. Outputs that match a glob in `resident` come as Tensors, left
+where they were computed. The GIL is released, and the results belong to the caller.)";
 
 }  // namespace
 
 void bind_session(nb::module_& module) {
   using nb::arg;
+  using Self = const PythonSession&;
   nb::class_<PythonSession>(module, "Session")
-      .def(nb::init<const PythonProgram&, nb::handle, int, nb::handle, int>(), arg("program"),
-           arg("device"), arg("threads"), arg("pool").none(), arg("concurrency"))
+      .def(nb::init<const PythonProgram&, nb::handle, int, nb::handle, int,
+                    const PythonWeightCache*, bool, bool, const nb::list&>(),
+           arg("program"), arg("device"), arg("threads"), arg("pool").none(), arg("concurrency"),
+           arg("weights").none(), arg("is_partial"), arg("verify"), arg("open_devices"))
+      .def(nb::init<const PythonRemoteSession&>())
       .def("run", &PythonSession::run, arg("feeds").none(), arg("outputs") = nb::none(),
-           arg("timeout") = nb::none(), kRunDoc)
+           arg("timeout") = nb::none(), arg("resident").none() = nb::tuple(), kRunDoc)
       .def("trim", &PythonSession::trim, "Gives back the working memory that no run is using.")
       .def("_start", &PythonSession::start, arg("feeds").none(), arg("outputs").none(),
-           arg("timeout").none(), arg("done"))
+           arg("timeout").none(), arg("resident").none(), arg("done"))
       .def("_profile", &PythonSession::profile, arg("feeds").none(), arg("runs"),
-           arg("timeout").none())
+           arg("timeout").none(), arg("resident").none())
+      .def("_inputs", [](Self self) { return describe_inputs(self.signature()); })
+      .def("_outputs", [](Self self) { return describe_outputs(self.signature()); })
+      .def("_metadata", [](Self self) { return describe_metadata(self.signature()); })
+      .def("_placement", &PythonSession::placement)
+      .def("_update_weights", &PythonSession::update_weights)
+      .def("_weights", &PythonSession::weights, arg("names").none())
       .def("_memory_use", &PythonSession::memory_use);
 }
 

@@ -7,6 +7,7 @@
 
 #include "core/strings.h"
 #include "dlpack.h"
+#include "tensor.h"
 
 namespace oarlock::python {
 namespace {
@@ -114,9 +115,10 @@ Tensor without_spare_bits(const Tensor& tensor) {
 
 [[noreturn]] void refuse(const Declaration& input, std::string_view got) {
   const bool is_sequence = input.type.kind == TypeKind::kSequence;
+  const bool is_open = input.type.kind == TypeKind::kTensor && input.type.dtype == DType::kUnknown;
   fail(ErrorKind::kInput, "input '{}': expected {} as {}, but got {}", input.name,
-       to_string(input.type), is_sequence ? "a list of arrays" : "a numpy array or DLPack object",
-       got);
+       is_open ? "a tensor" : to_string(input.type),
+       is_sequence ? "a list of arrays" : "a numpy array or DLPack object", got);
 }
 
 std::string describe(nb::handle object) {
@@ -141,14 +143,21 @@ Tensor to_string_tensor(nb::handle array, const Declaration& input) {
   return make_string_tensor(shape_of(as_array(array)), std::move(strings));
 }
 
-nb::object to_plain_array(nb::handle object, const Declaration& input) {
+// `on_device` is set instead, and the result is null, for a device's memory.
+nb::object to_plain_array(nb::handle object, const Declaration& input,
+                          std::optional<Tensor>& on_device) {
   // Subclasses too, whose methods may mean something else.
   if (PyArray_Check(object.ptr()) || PyArray_IsScalar(object.ptr(), Generic)) {
     return checked(PyArray_FROM_OF(object.ptr(), NPY_ARRAY_ENSUREARRAY));
   }
   if (!nb::hasattr(object, "__dlpack__")) refuse(input, describe(object));
   try {
-    return call_python([&] { return from_dlpack(object); });
+    return call_python([&] {
+      on_device = from_device_dlpack(object);
+      return on_device ? nb::object() : from_dlpack(object);
+    });
+  } catch (const nb::builtin_exception& error) {
+    refuse(input, fmt::format("{} that cannot be used: {}", describe(object), error.what()));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     refuse(input, fmt::format("{} that cannot be read through DLPack: {}", describe(object),
@@ -165,8 +174,13 @@ nb::object native_copy(PyArrayObject* array) {
 }
 
 Tensor to_tensor(nb::handle object, const Declaration& input, Lenders& lenders) {
-  nb::object array =
-      PyArray_CheckExact(object.ptr()) ? nb::borrow(object) : to_plain_array(object, input);
+  nb::object array = nb::borrow(object);
+  if (!PyArray_CheckExact(object.ptr())) {
+    if (nb::isinstance<PythonTensor>(object)) return nb::cast<const PythonTensor&>(object).tensor;
+    std::optional<Tensor> on_device;
+    array = to_plain_array(object, input, on_device);
+    if (on_device) return *std::move(on_device);
+  }
   const DType type = number_type_of(as_array(array));
   if (type == DType::kUnknown) {
     const char kind = PyArray_DESCR(as_array(array))->kind;
@@ -205,11 +219,14 @@ nb::object new_array(const Tensor& tensor, void* data) {
     fail(ErrorKind::kModel, "a result has {} axes, but NumPy allows {}", tensor.rank(),
          NPY_MAXDIMS);
   }
+  Shape strides;
+  if (data && !tensor.layout.is_dense()) strides = tensor.layout.strides;
+  for (int64_t& stride : strides) stride *= static_cast<int64_t>(size_of(tensor.dtype()));
   PyArray_Descr* descriptor = descriptor_of(tensor.dtype());
   Py_INCREF(descriptor);
-  return checked(PyArray_NewFromDescr(&PyArray_Type, descriptor, tensor.rank(),
-                                      tensor.shape().data(), nullptr, data,
-                                      data ? NPY_ARRAY_CARRAY : 0, nullptr));
+  return checked(PyArray_NewFromDescr(
+      &PyArray_Type, descriptor, tensor.rank(), tensor.shape().data(),
+      strides.empty() ? nullptr : strides.data(), data, data ? NPY_ARRAY_CARRAY : 0, nullptr));
 }
 
 nb::object to_string_array(const Tensor& tensor) {

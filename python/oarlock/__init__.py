@@ -7,9 +7,11 @@ outputs = session.run({"x": x})
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from oarlock import _core
-from oarlock._errors import Cancelled, DeviceError, Error, InputError, ModelError, Timeout
-from oarlock._program import Program, compile
+from oarlock import _core, weights
+from oarlock._core import Tensor
+from oarlock._errors import Cancelled, DeviceError, Error, InputError, ModelError, RpcError, Timeout
+from oarlock._placement import tensor
+from oarlock._program import Program, compile, load
 from oarlock._session import Session
 
 __version__: str = _core.version
@@ -21,10 +23,16 @@ __all__ = [
     "InputError",
     "ModelError",
     "Program",
+    "RpcError",
     "Session",
+    "Tensor",
     "Timeout",
     "compile",
     "devices",
+    "load",
+    "rpc",
+    "tensor",
+    "weights",
 ]
 
 
@@ -33,9 +41,12 @@ def devices() -> list[str]:
     return _core.devices()
 
 
-if not _TYPE_CHECKING:
+if _TYPE_CHECKING:
+    from oarlock import rpc
+else:
 
     def __getattr__(name: str) -> object:
-        if name == "backend":  # It needs the onnx package, which nothing else does.
-            return _import_module("oarlock.backend")
+        # The first needs the onnx package, and the second is slow to import.
+        if name in ("backend", "rpc"):
+            return _import_module(f"oarlock.{name}")
         raise AttributeError(f"module 'oarlock' has no attribute {name!r}")

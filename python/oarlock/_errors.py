@@ -35,3 +35,9 @@ class Timeout(Error):
     """The run passed its deadline."""
 
     __module__ = "oarlock"
+
+
+class RpcError(Error):
+    """A server or a tracker refused, failed or went away."""
+
+    __module__ = "oarlock"

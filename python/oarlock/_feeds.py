@@ -22,6 +22,14 @@ def to_names(names: object, argument: str = "outputs") -> list[object]:
     raise InputError(f"{argument} must be a list of names, not {names!r}")
 
 
+def to_globs(globs: object) -> list[str]:
+    patterns = [globs] if isinstance(globs, str) else to_names(globs or [], "resident")
+    texts = [pattern for pattern in patterns if isinstance(pattern, str)]
+    if len(texts) < len(patterns):
+        raise InputError(f"resident must be a list of names or globs, not {globs!r}")
+    return texts
+
+
 def explain_unknown(role: str, name: object, known: Collection[str]) -> str:
     from difflib import get_close_matches
 

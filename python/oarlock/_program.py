@@ -9,13 +9,24 @@ from typing import Any, TypeAlias
 from oarlock import _core
 from oarlock._errors import InputError, ModelError
 from oarlock._feeds import to_names
+from oarlock._placement import (
+    Device,
+    Placement,
+    Rules,
+    name_of,
+    open_devices,
+    to_placement,
+    to_rules,
+    warn,
+)
 
-Model: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+Path: TypeAlias = str | os.PathLike[str]
+Model: TypeAlias = Path | bytes | bytearray | memoryview
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
 class Program:
-    """A compiled model, from `compile`. Immutable and picklable; sessions may share it."""
+    """A compiled model, from `compile` or `load`. Immutable, picklable, and free to share."""
 
     __module__ = "oarlock"
 
@@ -23,6 +34,22 @@ class Program:
         self._native = native
         self._source = source
         self._options = options
+        self._open_devices: list[_core.OpenDevice] = []
+        self._has_warned = False
+
+    @property
+    def placement(self) -> Placement:
+        """Each node's device, and the copies between nodes."""
+        return to_placement(self._native.placement())
+
+    @property
+    def _is_saved(self) -> bool:
+        return "keep" not in self._options
+
+    def _warn_once(self) -> None:
+        if not self._has_warned and (warning := self._native.warning()):
+            self._has_warned = True
+            warn(warning)
 
     def text(self) -> str:
         """The final IR. Its form may change between releases."""
@@ -32,7 +59,17 @@ class Program:
         """The disassembly. Its form may change between releases."""
         return self._native.bytecode()
 
+    def save(self, path: Path, weights: Path | None = None) -> None:
+        """Writes one `.oar` file, whole or not at all. It holds the weights ready to map.
+
+        With `weights`, a folder, they go to a sharded cache there instead, under their ONNX names.
+        """
+        folder = "" if weights is None else _to_target(weights, "weights")
+        _core.save(self._native, _to_target(path, "path"), folder)
+
     def __reduce__(self) -> tuple[Any, ...]:
+        if (contents := _core.saved_contents(self._native)) is not None:
+            return _load, (contents, self._options["verify"], self._source)
         # Only a model with external data travels as its path.
         return partial(compile, **self._options), (self._native.file_contents() or self._source,)
 
@@ -40,7 +77,8 @@ class Program:
 def compile(
     model: Model,
     *,
-    device: str = "cpu",
+    device: Device = "cpu",
+    place: Rules | None = None,
     strict: bool = False,
     optimize: bool = True,
     shapes: Shapes | None = None,
@@ -49,23 +87,63 @@ def compile(
     """Compiles an ONNX model, given as a path or as the contents of a file.
 
     `shapes` fixes the sizes of inputs, by name; a size of -1 stays as declared. `keep` names inner
-    values to give as further outputs. `optimize=False` turns off every optional pass. `strict`
-    forbids moving an operator that `device` lacks to the CPU, which itself lacks none.
+    values to give as further outputs. `optimize=False` turns off every optional pass.
+
+    Nodes run on `device`, which need not be present, except as `place` says: `{pattern: device}`,
+    where a pattern is a node's name, a glob over names or "op:Conv", and the last match wins. An
+    operator that its device lacks runs on the CPU, with a warning; under `strict` it is an error.
     """
     source = _to_source(model)
-    if not isinstance(device, str):
-        raise InputError(f"device must be a name such as 'cpu', not {device!r}")
+    name, rules = name_of(device), to_rules(place)
     sizes = _to_shapes({} if shapes is None else shapes)
     kept = [str(name) for name in to_names([] if keep is None else keep, "keep")]
-    native = _core.compile(source, device, bool(optimize), sizes, kept)
+    native = _core.compile(source, name, bool(optimize), sizes, kept, rules, bool(strict))
     options = {
-        "device": device,
+        "device": name,
+        "place": rules,
         "strict": strict,
         "optimize": optimize,
         "shapes": sizes,
         "keep": kept,
     }
-    return Program(native, os.path.abspath(source) if isinstance(source, str) else source, options)
+    program = Program(
+        native, os.path.abspath(source) if isinstance(source, str) else source, options
+    )
+    program._open_devices = open_devices(device, place)
+    program._warn_once()
+    return program
+
+
+def load(path: Model, *, verify: bool = True) -> Program:
+    """Opens a `.oar` file, given as a path or as its contents.
+
+    `verify=False` skips the checksums of the weights. The bytecode is verified in any case.
+    """
+    source = _to_source(path)
+    folder = os.path.dirname(os.path.realpath(source)) if isinstance(source, str) else ""
+    return _load(source, bool(verify), folder)
+
+
+def load_if_saved(model: Model | Program, verify: bool) -> Model | Program:
+    if isinstance(model, Program):
+        return model
+    source = _to_source(model)
+    return load(source, verify=verify) if _core.is_saved(source) else source
+
+
+def _load(source: str | bytes, verify: bool, folder: str) -> Program:
+    """`folder` is where the file is or was: weights that are kept apart are found from there."""
+    native, device, optimize = _core.load(source, verify, folder)
+    return Program(native, folder, {"device": device, "optimize": optimize, "verify": verify})
+
+
+def _to_target(path: object, argument: str) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{argument} must be a path, not {type(path).__name__}")
+    target = os.fsdecode(path)
+    if not target or "\0" in target:
+        raise InputError(f"{argument} must be a path, not {target!r}")
+    return target
 
 
 def _to_source(model: object) -> str | bytes:

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "api/saved_program.h"
+#include "core/growth.h"
+
 namespace oarlock {
 namespace {
 
@@ -49,25 +52,32 @@ void check_input(const Value& value, const Declaration& input) {
   }
 }
 
-bool needs_copy(const Value& value) {
-  if (value.is_list()) return std::ranges::any_of(value.as_list(), needs_copy);
+using Spaces = std::span<MemorySpace* const>;
+
+bool needs_copy(const Value& value, Spaces spaces, bool takes_gaps = false) {
+  if (value.is_list()) {
+    return std::ranges::any_of(value.as_list(),
+                               [&](const Value& item) { return needs_copy(item, spaces); });
+  }
   if (!value.is_tensor()) return false;
   const Tensor& tensor = value.as_tensor();
-  return !tensor.layout.is_dense() ||
-         (reinterpret_cast<uintptr_t>(tensor.data()) & (size_of(tensor.dtype()) - 1)) != 0;
+  if (!tensor.layout.is_dense() && !(takes_gaps && has_room_to_grow(tensor))) return true;
+  if (MemorySpace* space = tensor.buffer->space()) return std::ranges::count(spaces, space) == 0;
+  return (reinterpret_cast<uintptr_t>(tensor.data()) & (size_of(tensor.dtype()) - 1)) != 0;
 }
 
-Value normalize(const Value& value) {
-  if (!needs_copy(value)) return value;
-  if (value.is_tensor()) return value.as_tensor().clone();
+Value normalize(const Value& value, Spaces spaces, bool takes_gaps = false) {
+  if (!needs_copy(value, spaces, takes_gaps)) return value;
+  if (value.is_tensor()) return copy_to(value.as_tensor(), nullptr);
   Value::List items;
-  for (const Value& item : value.as_list()) items.push_back(normalize(item));
+  for (const Value& item : value.as_list()) items.push_back(normalize(item, spaces));
   return items;
 }
 
 }  // namespace
 
 const Function& check_inputs(const Program& program, std::span<const Value> inputs) {
+  check_file_unchanged(program);
   const Signature& signature = program.signature;
   if (inputs.size() > signature.inputs.size()) {
     fail(ErrorKind::kInput, "the model has {} inputs, but {} were given", signature.inputs.size(),
@@ -92,10 +102,15 @@ const Function& check_inputs(const Program& program, std::span<const Value> inpu
   return is_as_assumed ? program.main : program.general;
 }
 
-std::span<const Value> normalize_inputs(std::span<const Value> inputs,
+std::span<const Value> normalize_inputs(std::span<const Value> inputs, Spaces spaces,
+                                        const std::vector<bool>& takes_gaps,
                                         std::vector<Value>& storage) {
-  if (std::ranges::none_of(inputs, needs_copy)) return inputs;
-  for (const Value& input : inputs) storage.push_back(normalize(input));
+  const auto may_have_gaps = [&](size_t i) { return i < takes_gaps.size() && takes_gaps[i]; };
+  size_t ready = 0;
+  while (ready < inputs.size() && !needs_copy(inputs[ready], spaces, may_have_gaps(ready))) ++ready;
+  if (ready == inputs.size()) return inputs;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    storage.push_back(normalize(inputs[i], spaces, may_have_gaps(i)));
   return storage;
 }
 

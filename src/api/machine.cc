@@ -1,5 +1,6 @@
 #include "api/machine.h"
 
+#include "backends/cpu/bandwidth.h"
 #include "backends/cpu/cpu.h"
 
 namespace oarlock {
@@ -13,5 +14,7 @@ std::vector<std::string> available_isa_names() {
 std::string default_isa_name() { return std::string(cpu::name_of(cpu::default_isa())); }
 
 double fma_peak_gflops(int threads) { return cpu::fma_peak_gflops(threads, cpu::default_isa()); }
+
+double read_bandwidth(int threads) { return cpu::read_bandwidth(threads); }
 
 }  // namespace oarlock

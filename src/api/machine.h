@@ -15,4 +15,7 @@ std::string default_isa_name();
 // Measures the float32 multiply-add rate of `threads` threads at once, with that instruction set.
 double fma_peak_gflops(int threads);
 
+// Measures how many gigabytes a second `threads` threads read from memory.
+double read_bandwidth(int threads);
+
 }  // namespace oarlock

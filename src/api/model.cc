@@ -1,10 +1,42 @@
 #include "api/model.h"
 
+#include <algorithm>
+#include <cstring>
 #include <sstream>
 
 #include "compiler/onnx/operators.h"
 
 namespace oarlock {
+namespace {
+
+void collect_initializers(const SourceGraph& graph, std::vector<Initializer>& found) {
+  found.insert(found.end(), graph.initializers.begin(), graph.initializers.end());
+  for (const auto& node : graph.nodes) {
+    for (const auto& entry : node->graphs) collect_initializers(*entry.second, found);
+  }
+}
+
+bool is_same(const Tensor& a, const Tensor& b) {
+  return a.dtype() == b.dtype() && a.shape() == b.shape() &&
+         (a.count() == 0 || std::memcmp(a.data(), b.data(), a.layout.bytes()) == 0);
+}
+
+}  // namespace
+
+std::vector<Initializer> weights_of(const SourceModel& model) {
+  std::vector<Initializer> all;
+  collect_initializers(*model.graph, all);
+  std::map<std::string_view, const Tensor*> first;  // Null for a name that is left out.
+  for (const auto& [name, tensor] : all) {
+    const Tensor*& kept = first.try_emplace(name, &tensor).first->second;
+    if (tensor.dtype() == DType::kString || (kept && kept != &tensor && !is_same(*kept, tensor)))
+      kept = nullptr;
+  }
+  std::vector<Initializer> weights;
+  std::ranges::copy_if(all, std::back_inserter(weights),
+                       [&](const Initializer& each) { return first[each.name] == &each.tensor; });
+  return weights;
+}
 
 std::vector<SupportedOperator> supported_operators() {
   std::vector<SupportedOperator> operators;

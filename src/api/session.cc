@@ -5,33 +5,39 @@
 #endif
 
 #include "api/arguments.h"
-#include "api/devices.h"
+#include "api/session_devices.h"
+#include "api/weights.h"
 #include "compiler/compiler.h"
+#include "program/lazy_buffer.h"
 #include "runtime/vm/execution.h"
 #include "runtime/vm/profiler.h"
 
 namespace oarlock {
 namespace {
 
-Environment make_environment(const Program& program, SessionOptions options) {
+Environment make_environment(const Program& program, SessionDevices& devices,
+                             SessionOptions options) {
   if (options.threads < 0)
     fail(ErrorKind::kInput, "the number of threads must be positive, not {}", options.threads);
   Environment environment;
-  environment.devices = {open_device(options.device)};
+  environment.devices = devices.devices();
   environment.pool =
       options.pool ? std::move(options.pool) : create_pool("default", "cpu", options.threads);
   const int available = std::max(environment.pool->concurrency(), 1);
   environment.threads = options.threads == 0 ? available : std::min(options.threads, available);
   environment.files = program.files;
   add_builtins(environment.functions);
-  const CompilerOptions compiler{target_for(options.device), program.optimized};
-  environment.functions.add(
-      std::string(kSpecializeFunction), FunctionRegistry::kVariadic,
-      [compiler](std::span<Value> arguments) {
-        OARLOCK_ASSERT(!arguments.empty());
-        const auto& deferred = dynamic_cast<const DeferredGraph&>(*arguments[0].as_object());
-        return Value(specialize(*deferred.graph, arguments.subspan(1), compiler));
-      });
+  const CompilerOptions compiler = options_of(program, devices.targets());
+  environment.functions.add(std::string(kSpecializeFunction), FunctionRegistry::kVariadic,
+                            [compiler, &devices](std::span<Value> arguments) {
+                              OARLOCK_ASSERT(!arguments.empty());
+                              const auto& deferred =
+                                  dynamic_cast<const DeferredGraph&>(*arguments[0].as_object());
+                              const auto result = specialize(*fetch_weights(deferred.graph),
+                                                             arguments.subspan(1), compiler);
+                              devices.learn(result->program->placement);
+                              return Value(result);
+                            });
   return environment;
 }
 
@@ -39,55 +45,93 @@ Environment make_environment(const Program& program, SessionOptions options) {
 
 // Shared with the asynchronous runs, which may outlast the session.
 struct Session::State {
-  State(std::shared_ptr<const Program> compiled, SessionOptions options)
+  State(std::shared_ptr<const Program> compiled, const SessionOptions& options)
       : program(std::move(compiled)),
-        environment(make_environment(*program, std::move(options))),
-        executable(Executable::load(program, environment)) {}
+        devices(*program, options),
+        environment(make_environment(*program, devices, options)),
+        executable(Executable::load(program, environment, bind_weights(*program, options))) {}
 
-  // An execution state for one run, which goes back to the idle ones afterwards.
+  // An execution keeps the addresses of weights, so it serves one executable all its life.
+  struct Runner {
+    Runner(std::shared_ptr<Executable> executable, const Environment& environment)
+        : executable(std::move(executable)), execution(environment) {}
+    const std::shared_ptr<Executable> executable;
+    Execution execution;
+  };
+
+  // A runner for one run, which goes back to the idle ones unless the weights have changed.
   class Lease {
    public:
     explicit Lease(State& state) : state_(state) {
       std::unique_lock lock(state.mutex);
       if (state.idle.empty()) {
+        std::shared_ptr<Executable> current = state.executable;
         lock.unlock();
-        execution_ = std::make_unique<Execution>(state.environment);
+        runner_ = std::make_unique<Runner>(std::move(current), state.environment);
       } else {
-        execution_ = std::move(state.idle.back());
+        runner_ = std::move(state.idle.back());
         state.idle.pop_back();
+        lock.unlock();
       }
+      runner_->executable->check_files();
     }
     ~Lease() {
       const std::lock_guard lock(state_.mutex);
-      if (state_.idle.size() < state_.idle.capacity()) state_.idle.push_back(std::move(execution_));
+      if (runner_->executable == state_.executable && state_.idle.size() < state_.idle.capacity())
+        state_.idle.push_back(std::move(runner_));
     }
 
-    Execution* operator->() const { return execution_.get(); }
+    Runner* operator->() const { return runner_.get(); }
 
    private:
     State& state_;
-    std::unique_ptr<Execution> execution_;
+    std::unique_ptr<Runner> runner_;
   };
+
+  std::shared_ptr<Executable> current() {
+    const std::lock_guard lock(mutex);
+    return executable;
+  }
+
+  // False if another update has come between.
+  bool replace(const std::shared_ptr<Executable>& old, std::shared_ptr<Executable> updated) {
+    std::vector<std::unique_ptr<Runner>> retired;
+    const std::lock_guard lock(mutex);
+    if (executable != old) return false;
+    retired.reserve(idle.capacity());
+    retired.swap(idle);
+    executable = std::move(updated);
+    return true;
+  }
+
+  std::span<const Value> normalize(std::span<const Value> inputs, const Executable& loaded,
+                                   const Function& function, std::vector<Value>& copies) const {
+    if (&function != &program->main) return normalize_inputs(inputs, devices.spaces(), {}, copies);
+    return normalize_inputs(inputs, devices.spaces(), loaded.growth().parameter_takes_gaps, copies);
+  }
 
   void run(std::span<const Value> inputs, std::span<Value> outputs, const RunOptions& options,
            Tracer* tracer) {
     const Function& function = check_inputs(*program, inputs);
     std::vector<Value> copies;
-    Lease(*this)->run(executable, function, normalize_inputs(inputs, copies), outputs, options,
-                      tracer);
+    const Lease runner(*this);
+    runner->execution.run(runner->executable, function,
+                          normalize(inputs, *runner->executable, function, copies), outputs,
+                          options, tracer);
   }
 
   const std::shared_ptr<const Program> program;
+  SessionDevices devices;
   const Environment environment;
-  const std::shared_ptr<Executable> executable;
   Cancellation closing;
-  ForkSafeMutex mutex;
+  ForkSafeMutex mutex;  // For what follows.
+  std::shared_ptr<Executable> executable;
   // The most recently used last. A burst of runs leaves no more behind than the reserved capacity.
-  std::vector<std::unique_ptr<Execution>> idle;
+  std::vector<std::unique_ptr<Runner>> idle;
 };
 
-Session::Session(std::shared_ptr<const Program> program, SessionOptions options)
-    : state_(std::make_shared<State>(std::move(program), std::move(options))) {
+Session::Session(std::shared_ptr<const Program> program, const SessionOptions& options)
+    : state_(std::make_shared<State>(std::move(program), options)) {
   state_->idle.reserve(std::max(16, 2 * state_->environment.pool->concurrency()));
   state_->environment.devices[0]->allocator().trim();
 }
@@ -97,6 +141,8 @@ Session::~Session() { state_->closing.request(); }
 const std::shared_ptr<const Program>& Session::program() const { return state_->program; }
 const Signature& Session::signature() const { return state_->program->signature; }
 int Session::threads() const { return state_->environment.threads; }
+PlacementReport Session::placement() const { return state_->devices.report(); }
+std::optional<std::string> Session::take_warning() const { return state_->devices.take_warning(); }
 
 void Session::run(std::span<const Value> inputs, std::span<Value> outputs,
                   const RunOptions& options) const {
@@ -107,7 +153,7 @@ void Session::run_async(std::vector<Value> inputs, const RunOptions& options,
                         Completion done) const {
   const Function& function = check_inputs(*state_->program, inputs);
   std::vector<Value> copies;
-  normalize_inputs(inputs, copies);
+  state_->normalize(inputs, *state_->current(), function, copies);
   if (!copies.empty()) inputs = std::move(copies);
 
   // The lease is declared last, so it ends first.
@@ -117,8 +163,9 @@ void Session::run_async(std::vector<Value> inputs, const RunOptions& options,
     State::Lease lease;
   };
   auto run = std::make_shared<Run>(state_);
-  Execution& execution = *run->lease.operator->();
-  execution.start(state_->executable, function, std::move(inputs), options, state_->closing,
+  Execution& execution = run->lease->execution;
+  const std::shared_ptr<Executable> executable = run->lease->executable;
+  execution.start(executable, function, std::move(inputs), options, state_->closing,
                   [run = std::move(run), done = std::move(done)](
                       std::vector<Value> outputs, std::optional<Error> error) mutable {
                     run.reset();
@@ -138,12 +185,28 @@ Profile Session::profile(std::span<const Value> inputs, int runs, const RunOptio
   return profiler.finish(runs);
 }
 
+size_t Session::update_weights(const WeightCache& changes) const {
+  while (true) {
+    const std::shared_ptr<Executable> old = state_->current();
+    WeightChange change = plan_change(old->weights().get(), changes);
+    std::shared_ptr<Executable> updated = old->updated(change);
+    OARLOCK_ASSERT(updated);
+    if (!state_->replace(old, std::move(updated))) continue;
+    state_->environment.devices[0]->allocator().trim();
+    return change.globals_prepared;
+  }
+}
+
+std::shared_ptr<const BoundWeights> Session::weights() const {
+  return state_->current()->weights();
+}
+
 void Session::trim() const {
   while (true) {
-    std::unique_ptr<Execution> execution;
+    std::unique_ptr<State::Runner> runner;
     const std::lock_guard lock(state_->mutex);
     if (state_->idle.empty()) break;
-    execution = std::move(state_->idle.back());
+    runner = std::move(state_->idle.back());
     state_->idle.pop_back();
   }
   for (const auto& device : state_->environment.devices) device->allocator().trim();
@@ -153,7 +216,7 @@ void Session::trim() const {
 }
 
 MemoryUse Session::memory_use() const {
-  MemoryUse use{state_->executable->globals().bytes(), 0};
+  MemoryUse use{state_->current()->globals().bytes(), 0};
   for (const auto& device : state_->environment.devices)
     use.working += device->allocator().bytes_held();
   return use;

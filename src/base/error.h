@@ -15,6 +15,7 @@ enum class ErrorKind {
   kDevice,     // A device, its memory or a thread pool failed.
   kCancelled,  // The run was stopped on request.
   kTimeout,    // The run passed its deadline.
+  kRpc,        // A server or a tracker refused, failed or went away.
   kInternal,   // A bug in Oarlock.
 };
 

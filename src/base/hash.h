@@ -4,6 +4,7 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -19,6 +20,9 @@ struct Digest {
 struct DigestHash {
   size_t operator()(const Digest& digest) const { return digest.low; }
 };
+
+// XXH3. It finds accidents, and is no defence against someone who wants two inputs to collide.
+Digest digest_of(std::span<const std::byte> bytes);
 
 class Hasher {
  public:

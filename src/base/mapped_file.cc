@@ -66,6 +66,11 @@ void MappedFile::evict(size_t offset, size_t size) const {
   if (begin < end) madvise(const_cast<std::byte*>(data_) + begin, end - begin, MADV_DONTNEED);
 }
 
+bool MappedFile::is_in_place() const {
+  struct stat status {};
+  return stat(path_.c_str(), &status) == 0 && status.st_dev == device_ && status.st_ino == inode_;
+}
+
 void MappedFile::check_unchanged() const {
   struct stat status {};
   if (stat(resolved_path_.c_str(), &status) != 0) return;

@@ -25,6 +25,8 @@ class MappedFile {
   // Throws if the file has been written to since it was mapped: reading on would give other
   // contents, or a bus error. Replacing or deleting the file is harmless.
   void check_unchanged() const;
+  // Whether its path still leads to this file.
+  bool is_in_place() const;
 
  private:
   std::string path_;

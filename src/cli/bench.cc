@@ -19,7 +19,7 @@ double milliseconds_since(Clock::time_point start) {
 }
 
 // The milliseconds of each run, sorted.
-std::vector<double> time_runs(const Session& session, std::span<const Value> inputs,
+std::vector<double> time_runs(const AnySession& session, std::span<const Value> inputs,
                               const Options& options) {
   for (int i = 0; i < options.warmup; ++i) run_once(session, inputs, options);
   std::vector<double> times;
@@ -41,7 +41,8 @@ std::vector<double> time_runs(const Session& session, std::span<const Value> inp
 
 ExitStatus bench_command(const Options& options) {
   const Clock::time_point start = Clock::now();
-  const Session session = open_session(compile_file(options), options);
+  const OpenModel model = open_model(options);
+  const AnySession& session = *model.session;
   const double load = milliseconds_since(start);
   const std::vector<Declaration>& declarations = session.signature().inputs;
   const std::vector<Value> inputs = read_or_generate_inputs(session.signature(), options);
@@ -54,7 +55,7 @@ ExitStatus bench_command(const Options& options) {
 
   if (options.json) {
     print_json({{"model", options.model},
-                {"device", options.device},
+                {"device", model.device},
                 {"threads", session.threads()},
                 {"inputs", inputs_json(declarations, inputs)},
                 {"load_ms", load},
@@ -68,7 +69,7 @@ ExitStatus bench_command(const Options& options) {
                 {"memory", {{"prepared_weights", memory.weights}, {"working", memory.working}}}});
     return kDone;
   }
-  fmt::print("{} on {} (threads: {})\n", options.model, options.device, session.threads());
+  fmt::print("{} on {} (threads: {})\n", options.model, model.device, session.threads());
   print_rows(
       {{"inputs", inputs_text(declarations, inputs)},
        {"load", fmt::format("{:.1f} ms", load)},

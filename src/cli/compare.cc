@@ -5,11 +5,15 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "api/devices.h"
 #include "api/model.h"
+#include "api/saved_program.h"
+#include "base/text.h"
 #include "cli/difference.h"
 #include "cli/engine.h"
 #include "cli/inputs.h"
 #include "cli/report.h"
+#include "program/program.h"
 
 namespace oarlock::cli {
 namespace {
@@ -45,12 +49,17 @@ using Differences = std::unordered_map<std::string, Difference>;
 
 class Comparison {
  public:
-  explicit Comparison(const Options& options)
-      : subject_(options), baseline_(options), model_(onnx::read_model_file(options.model)) {
-    if (options.against.empty()) {
+  explicit Comparison(const Options& options) : subject_(options), baseline_(options) {
+    if (is_saved_program(options.model)) {
+      saved_ = compile_file(options);
+      baseline_.device = options.against.empty() ? "reference" : options.against;
+      subject_.optimize = baseline_.optimize = saved_->optimized;
+    } else if (model_ = onnx::read_model_file(options.model); options.against.empty()) {
       baseline_.optimize = false;
     } else {
       baseline_.device = options.against;
+      baseline_.place.clear();
+      baseline_.strict = false;
     }
     std::shared_ptr<const Program> program = compile_for(subject_, {});
     signature_ = signature_of(*program);
@@ -70,8 +79,9 @@ class Comparison {
     Difference difference;
   };
 
-  // Nothing if no output that a node gives differs.
+  // Nothing if no output that a node gives differs, or if the nodes are no longer known.
   std::optional<Culprit> find_first_culprit() const {
+    if (saved_) return {};
     const std::vector<Produced> values = needed_values(*model_.graph);
     std::optional<Culprit> culprit;
     size_t cleared = 0;  // The nodes before this one agree.
@@ -100,18 +110,50 @@ class Comparison {
   }
 
  private:
-  static std::string describe(const Options& side) {
-    return fmt::format("{} on {}", side.optimize ? "optimised" : "unoptimised", side.device);
+  // Whether the host's kernels take the place of every device that the file was compiled for.
+  bool stands_in(const Options& side) const {
+    return saved_ && &side == &baseline_ && is_host(side.device);
+  }
+
+  std::string describe(const Options& side) const {
+    std::vector<std::string> devices{side.device};
+    const auto add = [&](const std::string& device) {
+      if (std::ranges::count(devices, device) == 0) devices.push_back(device);
+    };
+    if (!saved_) {
+      for (const PlacementRule& rule : side.place) add(rule.device);
+    } else if (!stands_in(side)) {
+      const Placement& placement = saved_->placement;
+      if (side.device == "cpu") devices = {saved_->devices[placement.default_device]};
+      for (const Placement::Node& node : placement.nodes) {
+        if (node.requested != placement.default_device) add(saved_->devices[node.requested]);
+      }
+    }
+    return fmt::format("{} on {}", side.optimize ? "optimised" : "unoptimised",
+                       join(devices, " and "));
+  }
+
+  Session open(std::shared_ptr<const Program> program, const Options& side) const {
+    if (!stands_in(side)) return open_session(std::move(program), side);
+    SessionOptions options{.threads = side.threads};
+    for (const std::string& name : program->devices) {
+      options.open_devices.push_back(
+          std::make_shared<OpenDevice>(OpenDevice{target_for(name), open_device(side.device)}));
+    }
+    return {std::move(program), options};
   }
 
   std::shared_ptr<const Program> compile_for(const Options& side,
                                              const std::vector<std::string>& keep) const {
-    return compile(model_, {.device = side.device, .optimize = side.optimize, .keep = keep});
+    if (saved_) return saved_;
+    CompileOptions options = compile_options(side);
+    options.keep = keep;
+    return compile(model_, options);
   }
 
   std::vector<Value> run(std::shared_ptr<const Program> program, const Options& side) const {
     try {
-      return run_once(open_session(std::move(program), side), inputs_, side);
+      return run_once(open(std::move(program), side), inputs_, side);
     } catch (const Error& error) {
       throw error.within(describe(side));
     }
@@ -133,6 +175,7 @@ class Comparison {
   Options subject_;
   Options baseline_;
   SourceModel model_;
+  std::shared_ptr<const Program> saved_;  // In its place, for a .oar file.
   Signature signature_;
   std::vector<Value> inputs_;
   Differences outputs_;

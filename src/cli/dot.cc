@@ -1,6 +1,9 @@
 #include "cli/dot.h"
 
+#include <map>
 #include <unordered_map>
+
+#include "cli/placement.h"
 
 namespace oarlock::cli {
 namespace {
@@ -14,6 +17,11 @@ std::string in_quotes(std::string_view text) {
   return result + '"';
 }
 
+constexpr std::string_view kValueStyle = ", shape=ellipse";
+// Pale enough for black text, and the host's is grey.
+constexpr std::string_view kColours[] = {"#e0e0e0", "#a6cee3", "#b2df8a", "#fdbf6f",
+                                         "#cab2d6", "#fb9a99", "#ffff99"};
+
 // Which vertex gives each value of a graph.
 struct Scope {
   const Scope* outer = nullptr;
@@ -22,24 +30,55 @@ struct Scope {
 
 class DotWriter {
  public:
+  explicit DotWriter(const PlacementReport& report) : report_(report) {
+    for (const Placement::Node& node : report.placement.nodes) devices_[node.name] = node.device;
+    for (const Placement::Copy& copy : report.placement.copies) copies_.emplace(copy.value, &copy);
+  }
+
   std::string write(const SourceGraph& graph) {
     add_graph(graph, nullptr);
     return fmt::format("digraph model {{\n  node [shape=box];\n{}{}}}\n", vertices_, edges_);
   }
 
  private:
-  int add_vertex(std::string_view title, std::string_view detail, bool is_value) {
+  int add_vertex(std::string_view title, std::string_view detail, std::string_view style) {
     vertices_ += fmt::format("  n{} [label={}{}];\n", count_,
-                             in_quotes(fmt::format("{}\n{}", title, detail)),
-                             is_value ? ", shape=ellipse" : "");
+                             in_quotes(fmt::format("{}\n{}", title, detail)), style);
     return count_++;
   }
 
-  void add_edge(const Scope* scope, std::string_view value, int target) {
+  std::string edge_style(std::string_view value, const SourceNode* reader) const {
+    std::string label(value);
+    const auto device = reader ? devices_.find(reader->name) : devices_.end();
+    const auto [first, last] = copies_.equal_range(value);
+    for (auto entry = first; entry != last && device != devices_.end(); ++entry) {
+      const Placement::Copy& copy = *entry->second;
+      if (copy.target != device->second &&
+          !copy.reason.ends_with(fmt::format("'{}'", reader->name)))
+        continue;
+      label += fmt::format("\ncopy {} to {}: {}\n{}", report_.devices[copy.source],
+                           report_.devices[copy.target], size_text(copy), copy.reason);
+    }
+    return "label=" + in_quotes(label) +
+           (label.size() > value.size() ? ", color=red, penwidth=2" : "");
+  }
+
+  int add_operator(const SourceNode& node) {
+    const auto found = devices_.find(node.name);
+    if (found == devices_.end()) return add_vertex(node.op_type, node.name, "");
+    return add_vertex(node.op_type,
+                      fmt::format("{}\n{}", node.name, report_.devices[found->second]),
+                      fmt::format(", style=filled, fillcolor=\"{}\"",
+                                  kColours[found->second % std::size(kColours)]));
+  }
+
+  void add_edge(const Scope* scope, std::string_view value, int target,
+                const SourceNode* reader = nullptr) {
     for (; scope && !value.empty(); scope = scope->outer) {
       const auto found = scope->producers.find(value);
       if (found == scope->producers.end()) continue;
-      edges_ += fmt::format("  n{} -> n{} [label={}];\n", found->second, target, in_quotes(value));
+      edges_ +=
+          fmt::format("  n{} -> n{} [{}];\n", found->second, target, edge_style(value, reader));
       return;
     }
   }
@@ -48,19 +87,19 @@ class DotWriter {
   std::vector<int> add_graph(const SourceGraph& graph, const Scope* outer) {
     Scope scope{outer};
     for (const auto& [name, type] : graph.inputs) {
-      scope.producers[name] = add_vertex(name, to_string(type), true);
+      scope.producers[name] = add_vertex(name, to_string(type), kValueStyle);
     }
     for (const auto& node : graph.nodes) add_node(*node, scope);
     std::vector<int> outputs;
     for (const auto& [name, type] : graph.outputs) {
-      add_edge(&scope, name, outputs.emplace_back(add_vertex(name, to_string(type), true)));
+      add_edge(&scope, name, outputs.emplace_back(add_vertex(name, to_string(type), kValueStyle)));
     }
     return outputs;
   }
 
   void add_node(const SourceNode& node, Scope& scope) {
-    const int vertex = add_vertex(node.op_type, node.name, false);
-    for (const std::string& input : node.inputs) add_edge(&scope, input, vertex);
+    const int vertex = add_operator(node);
+    for (const std::string& input : node.inputs) add_edge(&scope, input, vertex, &node);
     for (const auto& [attribute, body] : node.graphs) {
       vertices_ += fmt::format("  subgraph cluster_{} {{\n  label={};\n", count_++,
                                in_quotes(fmt::format("{}: {}", node.name, attribute)));
@@ -72,6 +111,9 @@ class DotWriter {
     for (const std::string& output : node.outputs) scope.producers[output] = vertex;
   }
 
+  const PlacementReport& report_;
+  std::unordered_map<std::string_view, int32_t> devices_;
+  std::multimap<std::string_view, const Placement::Copy*> copies_;
   // Edges come last: one inside a cluster would draw its outer end into the cluster.
   std::string vertices_;
   std::string edges_;
@@ -80,6 +122,8 @@ class DotWriter {
 
 }  // namespace
 
-std::string to_dot(const SourceGraph& graph) { return DotWriter().write(graph); }
+std::string to_dot(const SourceGraph& graph, const PlacementReport& report) {
+  return DotWriter(report).write(graph);
+}
 
 }  // namespace oarlock::cli

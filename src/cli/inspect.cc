@@ -2,11 +2,15 @@
 #include <set>
 
 #include "api/model.h"
+#include "api/saved_program.h"
 #include "base/text.h"
 #include "cli/dot.h"
 #include "cli/engine.h"
 #include "cli/inputs.h"
+#include "cli/placement.h"
 #include "cli/report.h"
+#include "program/format/container.h"
+#include "program/program.h"
 
 namespace oarlock::cli {
 namespace {
@@ -18,6 +22,7 @@ struct Findings {
   std::vector<Declaration> outputs;
   std::map<std::string, int64_t> operators;
   std::vector<std::string> unsupported;
+  std::optional<PlacementReport> placement;
   size_t file_weights = 0;
   std::optional<size_t> prepared_weights;
   std::optional<size_t> working;
@@ -47,13 +52,40 @@ Findings read_findings(const SourceModel& model) {
   return findings;
 }
 
+// A .oar file stands as a model without a graph.
+SourceModel read_source(const Options& options) {
+  if (!is_saved_program(options.model)) return onnx::read_model_file(options.model);
+  return {.origin = options.model, .opsets = {{".oar", format::kVersion}}};
+}
+
+// Its operators are the primitives that it was compiled to, and those that are compiled later.
+Findings read_findings(const Program& program) {
+  const Signature& signature = program.signature;
+  Findings findings{.inputs = signature.inputs, .outputs = signature.outputs};
+  findings.inputs.resize(signature.required_inputs);
+  for (const Region& region : program.main.regions) {
+    for (const Step& step : region.steps)
+      ++findings.operators[std::string(step.op.primitive->name)];
+  }
+  for (const Instruction& instruction : program.main.code) {
+    if (instruction.opcode == Opcode::kInvoke) survey(*program.deferred[instruction.b], findings);
+  }
+  findings.file_weights = program.image->size();
+  return findings;
+}
+
 std::shared_ptr<const Program> compile_at_shapes(const SourceModel& model, const Options& options) {
-  return compile(model, {options.device, options.optimize, options.shapes});
+  if (!model.graph) return compile_file(options);
+  CompileOptions compiling = compile_options(options);
+  compiling.shapes = options.shapes;
+  return compile(model, compiling);
 }
 
 // Sizes may depend on the data, so only a run can tell the working memory.
 void add_compiled_findings(const SourceModel& model, Options options, Findings& findings) {
-  const Session session = open_session(compile_at_shapes(model, options), options);
+  std::shared_ptr<const Program> program = compile_at_shapes(model, options);
+  findings.placement = placement_of(*program);  // Shown even if a device is absent.
+  const Session session = open_session(std::move(program), options);
   findings.outputs = session.signature().outputs;
   options.timeout = options.timeout.value_or(kDefaultTimeout);
   try {
@@ -65,6 +97,7 @@ void add_compiled_findings(const SourceModel& model, Options options, Findings& 
     if (!options.inputs.empty()) throw;
     findings.working_note = fmt::format("a run on generated inputs failed: {}", error.what());
   }
+  findings.placement = session.placement();
   findings.prepared_weights = session.memory_use().weights;
 }
 
@@ -92,6 +125,7 @@ Json findings_json(const SourceModel& model, const Findings& findings) {
           {"outputs", declarations_json(findings.outputs)},
           {"operators", findings.operators},
           {"unsupported", findings.unsupported},
+          {"placement", findings.placement ? placement_json(*findings.placement) : Json()},
           {"memory",
            {{"file_weights", findings.file_weights},
             {"prepared_weights", or_null(findings.prepared_weights)},
@@ -132,6 +166,7 @@ void print_findings(const SourceModel& model, const Findings& findings) {
   print_declarations("Inputs", findings.inputs);
   print_declarations("Outputs", findings.outputs);
   print_operators(findings);
+  if (findings.placement) print_placement(*findings.placement);
   const auto or_unknown = [](std::optional<size_t> size) { return size ? size_text(*size) : "-"; };
   fmt::print("\nMemory\n");
   print_rows({{"weights in the file", size_text(findings.file_weights)},
@@ -141,7 +176,17 @@ void print_findings(const SourceModel& model, const Findings& findings) {
 
 void print_listings(const SourceModel& model, const Options& options) {
   Json listings = Json::object();
-  if (options.dot) listings["dot"] = to_dot(*model.graph);
+  if (options.dot && !model.graph) {
+    fail(ErrorKind::kInput, "'{}' holds bytecode and no graph to draw; try --ir, or its ONNX model",
+         model.origin);
+  }
+  if (options.dot) {
+    // With nothing to place, even a model that does not compile can be drawn.
+    const bool is_placed = options.device != "cpu" || !options.place.empty();
+    listings["dot"] =
+        to_dot(*model.graph,
+               is_placed ? placement_of(*compile_at_shapes(model, options)) : PlacementReport{});
+  }
   if (options.ir || options.bytecode) {
     const std::shared_ptr<const Program> program = compile_at_shapes(model, options);
     if (options.ir) listings["ir"] = text_of(*program);
@@ -154,12 +199,14 @@ void print_listings(const SourceModel& model, const Options& options) {
 }  // namespace
 
 ExitStatus inspect_command(const Options& options) {
-  const SourceModel model = onnx::read_model_file(options.model);
+  SourceModel model = read_source(options);
   if (options.dot || options.ir || options.bytecode) {
     print_listings(model, options);
     return kDone;
   }
-  Findings findings = read_findings(model);
+  const auto saved = model.graph ? nullptr : load_program(options.model, {.verify = false});
+  if (saved) model.metadata = saved->signature.metadata;
+  Findings findings = saved ? read_findings(*saved) : read_findings(model);
   std::exception_ptr failure;
   try {
     if (findings.unsupported.empty()) add_compiled_findings(model, options, findings);

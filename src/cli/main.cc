@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "server/server.h"
 
 namespace oarlock::cli {
 namespace {
@@ -53,7 +54,18 @@ class Parser {
     add_generation(inspect);
     inspect.add_flag("--ir", options_.ir, "Print the final IR");
     inspect.add_flag("--bytecode", options_.bytecode, "Print the disassembly");
-    inspect.add_flag("--dot", options_.dot, "Print the file's graph for Graphviz");
+    inspect.add_flag("--dot", options_.dot, "Print the graph for Graphviz, coloured by device");
+
+    CLI::App& compile =
+        add_model_command("compile", "Compile a model and save it", compile_command);
+    for (const char* name : {"--input", "NAME=FILE", "--threads", "--timeout"})
+      compile.remove_option(compile.get_option(name));
+    add_shapes(compile, "Fix the sizes of an input");
+    compile.add_option("-o,--output", options_.output, "The file to write")
+        ->required()
+        ->type_name("FILE.oar");
+    compile.add_option("--weights", options_.weights, "Keep the weights apart, in a cache there")
+        ->type_name("DIR");
 
     CLI::App& bench = add_model_command("bench", "Measure latency", bench_command);
     add_generation(bench);
@@ -76,7 +88,25 @@ class Parser {
                "Allowed error, as a share of a value's largest magnitude (default: 1e-4, or more "
                "for narrow floats)");
 
+    for (CLI::App* parser : {&run, &inspect, &bench, &profile}) {
+      parser
+          ->add_option("--weights", options_.weights, "A weight cache, or safetensors, to run with")
+          ->type_name("DIR");
+    }
+    for (CLI::App* parser : {&run, &bench, &profile}) add_remote_options(*parser);
+    for (CLI::App* parser : {&inspect, &compare}) add_token_file(*parser);
+    add_weights_commands();
+
     add_command("devices", "List the devices present", devices_command);
+
+    add_serve_command();
+    add_service_options(add_command("tracker", "Lease out a farm's servers", tracker_command));
+
+    CLI::App& query = add_command("query", "Show a farm's servers and queues", query_command);
+    query
+        .add_option("--tracker,ADDRESS", options_.tracker, "The tracker (default: 127.0.0.1:9190)")
+        ->type_name("ADDRESS");
+    add_token_file(query);
   }
 
   int run(int argc, const char* const* argv) {
@@ -93,8 +123,9 @@ class Parser {
   }
 
  private:
-  CLI::App& add_command(const char* name, const char* help, Command command) {
-    CLI::App* parser = app_.add_subcommand(name, help);
+  CLI::App& add_command(const char* name, const char* help, Command command,
+                        CLI::App* parent = nullptr) {
+    CLI::App* parser = (parent ? parent : &app_)->add_subcommand(name, help);
     parser->add_flag("--json", options_.json, "Report as JSON");
     commands_.emplace_back(parser, command);
     return *parser;
@@ -102,7 +133,9 @@ class Parser {
 
   CLI::App& add_model_command(const char* name, const char* help, Command command) {
     CLI::App& parser = add_command(name, help, command);
-    parser.add_option("MODEL", options_.model, "An ONNX file")->required()->type_name("FILE");
+    parser.add_option("MODEL", options_.model, "An ONNX or .oar file")
+        ->required()
+        ->type_name("FILE");
     // --input takes one value, or it would swallow a MODEL after it. Further ones are positional.
     const auto add_inputs = [this](const std::vector<std::string>& inputs) {
       options_.inputs.insert(options_.inputs.end(), inputs.begin(), inputs.end());
@@ -118,6 +151,7 @@ class Parser {
     parser.add_option_function<std::vector<std::string>>("NAME=FILE", add_further)->group("");
     parser.add_option("--device", options_.device, "Where to run (default: cpu)")
         ->type_name("DEVICE");
+    add_placement(parser);
     parser.add_flag_callback(
         "--no-optimize", [this] { options_.optimize = false; }, "Turn off the optional passes");
     add_number(parser, "--threads", "N", options_.threads, 1, "The most threads for a run");
@@ -126,7 +160,99 @@ class Parser {
     return parser;
   }
 
-  void add_generation(CLI::App& parser) {
+  void add_weights_commands() {
+    CLI::App* group =
+        app_.add_subcommand("weights", "Sharded weight caches")->require_subcommand(1);
+    CLI::App& pack = add_command("pack", "Write a cache", weights_pack_command, group);
+    pack.add_option("SOURCE", options_.weights,
+                    "ONNX, safetensors or their index, .npz, or a cache")
+        ->required();
+    pack.add_option("DIR,-o,--output,--output-dir", options_.output_dir, "The cache's folder")
+        ->required();
+    add_number(pack, "--shard-mb", "MB", options_.shard_mb, 1e-6,
+               "The largest shard (default: 32)");
+    pack.add_option("--encoding", options_.encoding, "The default, raw, is lossless")
+        ->check(CLI::IsMember({"raw", "f32-to-bf16"}));
+    for (CLI::App* parser :
+         {&add_command("list", "List a cache's tensors", weights_list_command, group),
+          &add_command("verify", "Check every shard", weights_verify_command, group)}) {
+      parser->add_option("DIR", options_.weights, "A cache, or safetensors")->required();
+    }
+  }
+
+  void add_token_file(CLI::App& parser) {
+    parser.add_option("--token-file", options_.token_file, "The token (default: $OARLOCK_TOKEN)")
+        ->type_name("FILE");
+  }
+
+  void add_service_options(CLI::App& parser) {
+    parser.add_option("--host", options_.host, "Where to listen (default: 127.0.0.1)")
+        ->type_name("HOST");
+    add_number(parser, "--port", "N", options_.port, uint16_t{0}, "The port; 0 takes a free one");
+    parser.add_flag("--insecure", options_.insecure, "Listen beyond loopback without a token");
+    add_token_file(parser);
+    parser.add_option("--launcher-fd", options_.launcher_fd)->group("");
+  }
+
+  void add_remote_options(CLI::App& parser) {
+    parser.add_option("--remote", options_.remote, "Run on this server")->type_name("ADDRESS");
+    CLI::Option* key = parser.add_option("--key", options_.key, "The server's")->type_name("KEY");
+    parser.add_option("--tracker", options_.tracker, "Run on a server leased from this tracker")
+        ->type_name("ADDRESS")
+        ->needs(key)
+        ->excludes("--remote");
+    add_number(parser, "--wait", "SECONDS", options_.wait, 0.0,
+               "For a free server (default: without limit)");
+    add_number(parser, "--lease", "SECONDS", options_.lease, 0.001,
+               "Hold the server at most so long");
+    add_token_file(parser);
+    parser.callback([this, key] {
+      if (!key->empty() && options_.remote.empty() && options_.tracker.empty())
+        throw CLI::RequiresError("--key", "--tracker or --remote");
+    });
+  }
+
+  void add_serve_command() {
+    CLI::App& serve = add_command("serve", "Offer this machine's devices", serve_command);
+    add_service_options(serve);
+    serve.add_option("--key", options_.key, "What clients ask for")->type_name("KEY");
+    serve.add_option("--tracker", options_.tracker, "Be leased out by this tracker")
+        ->type_name("ADDRESS");
+    serve.add_option("--advertise", options_.advertise, "Where the tracker should send clients")
+        ->type_name("HOST[:PORT]")
+        ->needs("--tracker");
+    serve.add_option("--store", options_.store, "Keep uploads there, across restarts")
+        ->type_name("DIR");
+    add_number(serve, "--max-store-mb", "N", options_.max_store_mb, uint32_t{1},
+               "For uploads (default: half the free space, up to 64 GiB)");
+    add_number(serve, "--max-memory-mb", "N", options_.max_memory_mb, uint32_t{1},
+               "For one client (default: 90% of the machine's)");
+    add_number(serve, "--max-clients", "N", options_.max_clients, 1,
+               "At once, without a tracker (default: 32)");
+    add_number(serve, "--max-lease", "SECONDS", options_.lease, 0.001,
+               "End every connection after this long");
+  }
+
+  void add_placement(CLI::App& parser) {
+    const auto read = [this](const std::vector<std::string>& arguments) {
+      for (const std::string& argument : arguments) {
+        const size_t equals = argument.rfind('=');
+        if (equals == std::string::npos || equals == 0 || equals + 1 == argument.size()) {
+          throw CLI::ValidationError("--place",
+                                     "expected PATTERN=DEVICE, but got '" + argument + "'");
+        }
+        options_.place.push_back({argument.substr(0, equals), argument.substr(equals + 1)});
+      }
+    };
+    parser
+        .add_option_function<std::vector<std::string>>(
+            "--place", read, "Run some nodes elsewhere: a name, a glob or op:Conv. The last wins")
+        ->type_name("PATTERN=DEVICE")
+        ->allow_extra_args(false);
+    parser.add_flag("--strict", options_.strict, "Fail if a device lacks an operator");
+  }
+
+  void add_shapes(CLI::App& parser, const char* help) {
     const auto read = [this](const std::vector<std::string>& arguments) {
       for (const std::string& argument : arguments) {
         const size_t equals = argument.rfind('=');
@@ -138,11 +264,13 @@ class Parser {
         options_.shapes[argument.substr(0, equals)] = *sizes;
       }
     };
-    parser
-        .add_option_function<std::vector<std::string>>(
-            "--shape", read, "The shape of an input that is generated instead of read")
+    parser.add_option_function<std::vector<std::string>>("--shape", read, help)
         ->type_name("NAME=1x128")
         ->allow_extra_args(false);
+  }
+
+  void add_generation(CLI::App& parser) {
+    add_shapes(parser, "The shape of an input that is generated instead of read");
     add_number(parser, "--seed", "N", options_.seed, uint64_t{0}, "For generated inputs");
   }
 
@@ -170,6 +298,7 @@ class Parser {
 
 int main(int argc, char** argv) {
   using namespace oarlock;
+  if (argc == 2 && argv[1] == server::kWorkerArgument) server::run_worker();
   try {
     const int status = cli::Parser().run(argc, argv);
     if (std::fflush(stdout) != 0) fail(ErrorKind::kInput, "cannot write to standard output");

@@ -7,7 +7,8 @@ namespace oarlock::cli {
 
 ExitStatus profile_command(const Options& options) {
   constexpr int kDefaultRuns = 10;
-  const Session session = open_session(compile_file(options), options);
+  const OpenModel model = open_model(options);
+  const AnySession& session = *model.session;
   const std::vector<Value> inputs = read_or_generate_inputs(session.signature(), options);
   const Profile profile =
       session.profile(inputs, options.runs > 0 ? options.runs : kDefaultRuns, run_options(options));

@@ -142,7 +142,8 @@ void add_rows(const Json& summaries, std::vector<std::vector<std::string>>& rows
 }  // namespace
 
 ExitStatus run_command(const Options& options) {
-  const Session session = open_session(compile_file(options), options);
+  const OpenModel model = open_model(options);
+  const AnySession& session = *model.session;
   const Signature& signature = session.signature();
   const std::vector<Value> inputs = read_inputs(signature, options);
   std::optional<OutputFolder> folder;

@@ -9,15 +9,36 @@
 #include "compiler/onnx/importer.h"
 #include "compiler/onnx/operators.h"
 #include "compiler/passes/passes.h"
+#include "compiler/placement.h"
+#include "core/memory_space.h"
+#include "program/placement_report.h"
 
 namespace oarlock {
 namespace {
 
-std::shared_ptr<Program> finish(ir::Module& module, const CompilerOptions& options) {
-  passes::run_pipeline(module, options.target, options.optimize);
+void mark(ir::Module& module, const CompilerOptions& options) {
+  module.default_device = options.default_device;
+  module.markers = options.markers;
+}
+
+std::shared_ptr<const ir::Markers> markers_for(std::span<const Placement::Node> nodes,
+                                               int32_t default_device) {
+  ir::Markers markers;
+  for (const Placement::Node& node : nodes) {
+    if (node.requested != default_device) markers[node.name] = node.requested;
+  }
+  return markers.empty() ? nullptr : std::make_shared<ir::Markers>(std::move(markers));
+}
+
+std::shared_ptr<Program> finish(ir::Module& module, const NamedSizes& sizes,
+                                const CompilerOptions& options) {
+  const passes::PlacementLog log = passes::run_pipeline(module, options.optimize);
   auto program = std::make_shared<Program>();
   program->optimized = options.optimize;
-  program->devices = {options.target.device};
+  for (const Target& target : options.targets) program->devices.push_back(target.device);
+  program->placement.default_device = options.default_device;
+  program->placement.strict = options.strict;
+  if (module.spans_devices()) describe_placement(module, log, sizes, program->placement);
   codegen::generate(module, *program);
   return program;
 }
@@ -40,7 +61,8 @@ bool shares_size_names(const SourceGraph& graph) {
 
 std::shared_ptr<Program> compile_graph(SourceGraph graph, size_t required_inputs,
                                        const CompilerOptions& options) {
-  ir::Module module(options.target.evaluator);
+  ir::Module module(options.targets);
+  mark(module, options);
   ir::Builder builder(module, module.main.nodes);
   NamedSizes sizes(module);
   for (size_t i = 0; i < required_inputs; ++i) {
@@ -53,7 +75,7 @@ std::shared_ptr<Program> compile_graph(SourceGraph graph, size_t required_inputs
   }
   std::vector<AxisPair> assumptions = find_assumptions(module.main.parameters);
 
-  std::shared_ptr<Program> program = finish(module, options);
+  std::shared_ptr<Program> program = finish(module, sizes, options);
   program->text = to_string(module);
   program->signature = std::move(signature);
   program->assumptions = std::move(assumptions);
@@ -112,13 +134,24 @@ Type type_of_argument(const Value& argument, const DeclaredType& declared, Knowl
 
 }  // namespace
 
-std::shared_ptr<Program> compile_model(const SourceModel& model, const CompilerOptions& options,
+CompilerOptions options_of(const Program& program, std::vector<Target> targets) {
+  const Placement& placement = program.placement;
+  return {std::move(targets), program.optimized, placement.default_device, placement.strict,
+          markers_for(placement.nodes, placement.default_device)};
+}
+
+std::shared_ptr<Program> compile_model(const SourceModel& model, CompilerOptions options,
+                                       std::span<const DeviceRule> rules,
                                        const std::map<std::string, Ints>& shapes,
                                        const std::vector<std::string>& keep) {
   SourceGraph graph = *model.graph;
   const size_t required_inputs = move_defaulted_inputs_last(graph);
   fix_shapes(graph, shapes);
   keep_values(graph, keep);
+  if (options.targets.size() > kMostDevices)
+    fail(ErrorKind::kInput, "a model can be placed on at most {} devices", kMostDevices);
+  std::vector<Placement::Node> nodes = request_devices(graph, options.default_device, rules);
+  options.markers = markers_for(nodes, options.default_device);
   try {
     if (const auto unsupported = onnx::find_unsupported(graph); !unsupported.empty()) {
       fail(ErrorKind::kModel,
@@ -130,6 +163,8 @@ std::shared_ptr<Program> compile_model(const SourceModel& model, const CompilerO
         compile_with_hints(std::move(graph), required_inputs, options);
     program->signature.metadata = model.metadata;
     program->files = model.files;
+    const auto moved = std::exchange(program->placement.nodes, std::move(nodes));
+    apply_moves(moved, program->placement);
     return program;
   } catch (const Error& error) {
     throw error.within(model.origin);
@@ -152,7 +187,8 @@ std::shared_ptr<Specialization> specialize(const SourceGraph& graph,
   }
   // One pass finds out what is needed, and the next builds with all of that known from the start.
   while (true) {
-    ir::Module module(options.target.evaluator);
+    ir::Module module(options.targets);
+    mark(module, options);
     ir::Builder builder(module, module.main.nodes);
     NamedSizes sizes(module);
     std::unordered_map<ir::Val, size_t> index_of;
@@ -163,8 +199,9 @@ std::shared_ptr<Specialization> specialize(const SourceGraph& graph,
       return value;
     };
     const auto best_known = [&](size_t i, ir::Val parameter) {
-      return levels[i] == Knowledge::kContents ? builder.constant(arguments[i].as_tensor().clone())
-                                               : parameter;
+      return levels[i] == Knowledge::kContents
+                 ? builder.constant(copy_to(arguments[i].as_tensor(), nullptr))
+                 : parameter;
     };
     ir::Vals bound;
     for (size_t i = 0; i < arguments.size(); ++i) {
@@ -194,7 +231,7 @@ std::shared_ptr<Specialization> specialize(const SourceGraph& graph,
       throw Error(ErrorKind::kInput, error.what());
     }
     if (has_learned) continue;
-    result->program = finish(module, options);
+    result->program = finish(module, sizes, options);
     return result;
   }
 }

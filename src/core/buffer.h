@@ -9,6 +9,7 @@
 namespace oarlock {
 
 class MappedFile;
+class MemorySpace;
 
 // Every allocation starts at a multiple of this. Views and a caller's arrays may not.
 constexpr size_t kBufferAlignment = 64;
@@ -25,6 +26,8 @@ class Buffer : public RefCounted {
   // Null for memory that the host cannot address: its back end has a subclass with a handle.
   std::byte* host() const { return host_; }
   size_t size() const { return size_; }
+  // Where it lies. Null for the host.
+  MemorySpace* space() const { return space_; }
 
   // Whether the memory may change or vanish behind Oarlock's back, so that a result must not
   // alias it.
@@ -33,6 +36,8 @@ class Buffer : public RefCounted {
 
  protected:
   Buffer(std::byte* host, size_t size) : host_(host), size_(size) {}
+  // The subclass keeps the space alive.
+  Buffer(MemorySpace& space, size_t size) : host_(nullptr), size_(size), space_(&space) {}
   void point_at(std::byte* host, size_t size) {
     host_ = host;
     size_ = size;
@@ -41,6 +46,7 @@ class Buffer : public RefCounted {
  private:
   std::byte* host_;
   size_t size_;
+  MemorySpace* space_ = nullptr;
 };
 
 [[noreturn]] void fail_to_allocate(size_t size);

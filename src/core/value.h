@@ -31,6 +31,11 @@ class Value {
 
   bool is_none() const { return held_.index() == 0; }
   bool is_int() const { return std::holds_alternative<int64_t>(held_); }
+  bool is_double() const { return std::holds_alternative<double>(held_); }
+  bool is_string() const {
+    return std::holds_alternative<std::shared_ptr<const std::string>>(held_);
+  }
+  bool is_object() const { return std::holds_alternative<std::shared_ptr<Object>>(held_); }
   bool is_tensor() const { return std::holds_alternative<Tensor>(held_); }
   bool is_list() const { return std::holds_alternative<std::shared_ptr<List>>(held_); }
   // "a tensor", "a sequence", ..., for messages.

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/math.h"
-#include "program/dim_expr.h"
+#include "program/dim_atoms.h"
 
 namespace oarlock {
 namespace {
@@ -27,14 +27,6 @@ bool term_less(const DimTerm& a, const DimTerm& b) {
 Terms terms_of(const Dim& dim) {
   if (!dim.is_constant()) return dim.polynomial()->terms;
   return dim.constant() == 0 ? Terms{} : Terms{{dim.constant(), {}}};
-}
-
-const DimAtom* as_atom(const Dim& dim) {
-  if (dim.is_constant()) return nullptr;
-  const Terms& terms = dim.polynomial()->terms;
-  const bool single =
-      terms.size() == 1 && terms[0].coefficient == 1 && terms[0].factors.size() == 1;
-  return single ? terms[0].factors[0].get() : nullptr;
 }
 
 // A bound that has saturated stands for infinity, which nothing added to it may bring back.

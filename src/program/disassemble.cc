@@ -32,6 +32,7 @@ std::string instruction_text(const Program& program, const Function& function,
     case Opcode::kReadElement: return fmt::format("s{} = read r{}[{}]", i.a, i.b, i.c);
     case Opcode::kReadScalar: return fmt::format("s{} = read r{}", i.a, i.b);
     case Opcode::kMakeScalar: return fmt::format("r{} = scalar s{}", i.a, i.b);
+    case Opcode::kToDevice: return fmt::format("r{} = r{} on {}", i.a, i.b, program.devices[i.c]);
     case Opcode::kLaunch: return fmt::format("launch region {}", i.a);
     case Opcode::kCall: return fmt::format("r{} = call {}({})", i.a, program.strings[i.b], registers(i.c));
     case Opcode::kInvoke: return fmt::format("{} = invoke deferred {}({})", registers(i.a), i.b, registers(i.c));
@@ -47,7 +48,7 @@ std::string instruction_text(const Program& program, const Function& function,
 
 class RegionPrinter {
  public:
-  explicit RegionPrinter(const Region& region) : region_(region) {
+  RegionPrinter(const Program& program, const Region& region) : program_(program), region_(region) {
     for (const int64_t value : region.integers) integers_.push_back(std::to_string(value));
   }
 
@@ -55,12 +56,13 @@ class RegionPrinter {
     print_sizes();
     for (size_t index = 0; index < region_.tensors.size(); ++index) {
       const RegionTensor& tensor = region_.tensors[index];
-      line(fmt::format("t{}: {}{} {}", index, name_of(tensor.dtype), sizes(tensor.shape),
-                       place(tensor)));
+      line(fmt::format("t{}: {}{} {}{}", index, name_of(tensor.dtype), sizes(tensor.shape),
+                       place(tensor), on(tensor.device)));
     }
     for (size_t index = 0; index < region_.chains.size(); ++index) {
       const Chain& chain = region_.chains[index];
-      line(fmt::format("chain {}, then [{}]:", index, join(chain.successors)));
+      line(fmt::format("chain {}{}, then [{}]:", index, on(region_.steps[chain.steps[0]].device),
+                       join(chain.successors)));
       for (const int32_t step_index : chain.steps) {
         const Step& step = region_.steps[step_index];
         line(fmt::format("  {} = {}", list("t", step.outputs),
@@ -74,6 +76,10 @@ class RegionPrinter {
 
  private:
   void line(const std::string& content) { text_ += "          " + content + "\n"; }
+
+  std::string on(int32_t device) const {
+    return device == kHost ? "" : " on " + program_.devices[device];
+  }
 
   void print_sizes() {
     for (const Region::Symbol& symbol : region_.symbols)
@@ -107,6 +113,7 @@ class RegionPrinter {
     return "= " + call(view.op, {view.input}, view.dims);
   }
 
+  const Program& program_;
   const Region& region_;
   std::vector<std::string> integers_;
   std::string text_;
@@ -122,7 +129,7 @@ std::string function_text(const Program& program, std::string_view name, const F
     text += fmt::format("{:6}  {}", index, instruction_text(program, function, instruction));
     text.replace(text.find_last_not_of(' ') + 1, std::string::npos, "\n");
     if (instruction.opcode == Opcode::kLaunch)
-      text += RegionPrinter(function.regions[instruction.a]).print();
+      text += RegionPrinter(program, function.regions[instruction.a]).print();
   }
   return text + "\n";
 }

@@ -85,7 +85,7 @@ struct Primitive {
   std::vector<Type> (*infer)(ShapeContext&) = nullptr;
   uint32_t traits = kNoTraits;
   // Bit i: input i may have any strides; the last bit stands for all later inputs. Other inputs,
-  // and all outputs, are dense.
+  // and all outputs, are dense, except for a cache that grows in place (core/growth.h).
   uint32_t strided_inputs = 0;
 
   bool has(PrimitiveTraits trait) const { return (traits & trait) != 0; }

@@ -7,10 +7,11 @@
 #include <vector>
 
 #include "core/value.h"
-#include "program/evaluator.h"
 #include "program/knowledge.h"
+#include "program/placement.h"
 #include "program/region.h"
 #include "program/signature.h"
+#include "program/target.h"
 
 namespace oarlock {
 
@@ -29,6 +30,7 @@ enum class Opcode : uint8_t {
   kReadElement,    // s[a] = element c of r[b]
   kReadScalar,     // s[a] = the only element of r[b]
   kMakeScalar,     // r[a] = s[b] as an int64 tensor
+  kToDevice,       // r[a] = r[b], copied to devices[c] as far as it is not there
   kLaunch,         // run regions[a]
   kCall,        // r[a] = the registered function strings[b], moving its arguments from r[lists[c]]
   kInvoke,      // r[lists[a]] = deferred[b], moving its arguments from r[lists[c]]
@@ -56,9 +58,15 @@ struct Function {
 };
 
 struct ProgramConstant {
-  Tensor tensor;
-  std::string name;    // Of the initializer, if it is one.
+  Tensor tensor;     // Without a buffer if it is kept apart from the program, to be bound by name.
+  std::string name;  // Of the initializer, if it is one.
   bool baked = false;  // The code depends on its contents, so it cannot be swapped.
+};
+
+// What `prepare` leaves for the other functions. It is computed on the host, and kept on `device`.
+struct Global {
+  Layout layout;
+  int32_t device = 0;
 };
 
 // Two axes that the file names alike, and that `main` takes to be equal.
@@ -69,7 +77,8 @@ struct AxisPair {
 struct Program {
   Signature signature;
   bool optimized = false;
-  std::vector<std::string> devices;
+  std::vector<std::string> devices;  // The first is the host.
+  Placement placement;
 
   // Computes the globals from the constants, once: all that depends on weights alone.
   Function prepare;
@@ -81,19 +90,16 @@ struct Program {
   std::vector<AxisPair> assumptions;
 
   std::vector<ProgramConstant> constants;
-  std::vector<Layout> globals;
+  std::vector<Global> globals;
+  // The globals, as a saved file holds them. Unless this is empty, `prepare` does not run.
+  std::vector<Tensor> prepared;
+  Ref<Buffer> image;           // The .oar file that it was loaded from, if any.
+  std::string weights_folder;  // Where the weights were put, if they are kept apart.
   std::vector<std::shared_ptr<const SourceGraph>> deferred;
   std::vector<std::shared_ptr<const MappedFile>> files;  // That constants lie in.
   std::vector<std::string> strings;
   std::vector<std::string> source_names;  // Of ONNX nodes.
   std::string text;                       // The final IR.
-};
-
-// What the compiler knows of the device that it compiles for.
-struct Target {
-  std::string device;
-  Evaluator evaluator = nullptr;
-  bool packs_weights = false;  // Whether its products and convolutions want them in panels.
 };
 
 // The VM compiles a deferred graph by calling this registered function with a DeferredGraph and
@@ -112,6 +118,8 @@ struct Specialization final : Object {
 // Built-in functions that generated code calls. (stack or None, row) -> stack, and
 // (stack or None, a tensor to give if there were no rows) -> tensor.
 constexpr std::string_view kPushRowFunction = "vm.push_row";
+// As kPushRowFunction, for rows on any device. Its stack is a list, to finish on the host.
+constexpr std::string_view kCollectRowFunction = "vm.collect_row";
 constexpr std::string_view kFinishRowsFunction = "vm.finish_rows";
 
 std::string disassemble(const Program& program);

@@ -41,5 +41,25 @@ TEST(SteadyState, ShapesThatChangeAtEveryRun) {
   EXPECT_EQ(allocations(decoder_model(), steps), 0);
 }
 
+TEST(SteadyState, ACacheThatGrowsInPlace) {
+  const Session session(decoder_model(), {"cpu", 1, nullptr});
+  const RunOptions options{.resident = {false, true}};
+  std::vector<Value> outputs(2);
+  const auto decode = [&] {
+    std::vector<Value> inputs{random_rows(32), random_rows(2048)};
+    session.run(inputs, outputs, options);
+    const Buffer* first = outputs[1].as_tensor().buffer.get();
+    const int64_t before = bench::allocation_count();
+    for (int step = 0; step < 60; ++step) {
+      inputs[1] = outputs[1];
+      session.run(inputs, outputs, options);
+    }
+    EXPECT_EQ(outputs[1].as_tensor().buffer.get(), first);
+    return bench::allocation_count() - before;
+  };
+  decode();
+  EXPECT_EQ(decode(), 0);
+}
+
 }  // namespace
 }  // namespace oarlock::testing

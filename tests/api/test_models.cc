@@ -3,51 +3,58 @@
 #include <random>
 
 namespace oarlock::testing {
-namespace {
 
-struct GraphWriter {
-  void input(const std::string& name, DType dtype, std::vector<DeclaredDim> shape) {
-    graph->inputs.push_back({name, {TypeKind::kTensor, false, dtype, true, std::move(shape)}});
-  }
+void GraphWriter::input(const std::string& name, DType dtype,
+                        std::vector<DeclaredDim> shape) const {
+  graph->inputs.push_back({name, {TypeKind::kTensor, false, dtype, true, std::move(shape)}});
+}
 
-  // The node and its one output have the same name.
-  SourceNode& node(const std::string& name, const std::string& op_type, Strings inputs) {
-    auto added =
-        std::make_shared<SourceNode>(SourceNode{name, "", op_type, 17, std::move(inputs), {name}});
-    graph->nodes.push_back(added);
-    return *added;
-  }
+void GraphWriter::weight(const std::string& name, Tensor tensor) const {
+  graph->initializers.push_back({name, std::move(tensor)});
+}
 
-  void branches(int count, int depth) {
-    Strings ends;
-    for (int branch = 0; branch < count; ++branch) {
-      std::string value = "x";
-      for (int layer = 0; layer < depth; ++layer) {
-        const std::string name = fmt::format("{}.{}", branch, layer);
-        graph->initializers.push_back({"w" + name, random_rows(kWidth, branch * depth + layer)});
-        node("product" + name, "MatMul", {value, "w" + name});
-        value = node("layer" + name, "Tanh", {"product" + name}).name;
-      }
-      ends.push_back(node(fmt::format("end{}", branch), "Softmax", {value}).name);
+SourceNode& GraphWriter::node(const std::string& name, const std::string& op_type,
+                              Strings inputs) const {
+  auto added =
+      std::make_shared<SourceNode>(SourceNode{name, "", op_type, 17, std::move(inputs), {name}});
+  graph->nodes.push_back(added);
+  return *added;
+}
+
+void GraphWriter::loop(Strings inputs, Strings outputs, const GraphWriter& body,
+                       Strings captures) const {
+  SourceNode& added = node("loop", "Loop", std::move(inputs));
+  added.outputs = std::move(outputs);
+  added.graphs["body"] = body.graph;
+  added.captures = std::move(captures);
+}
+
+void GraphWriter::branches(int count, int depth) const {
+  Strings ends;
+  for (int branch = 0; branch < count; ++branch) {
+    std::string value = "x";
+    for (int layer = 0; layer < depth; ++layer) {
+      const std::string name = fmt::format("{}.{}", branch, layer);
+      weight("w" + name, random_rows(kWidth, branch * depth + layer));
+      node("product" + name, "MatMul", {value, "w" + name});
+      value = node("layer" + name, "Tanh", {"product" + name}).name;
     }
-    node("sum", "Sum", ends);
+    ends.push_back(node(fmt::format("end{}", branch), "Softmax", {value}).name);
   }
+  node("sum", "Sum", ends);
+}
 
-  std::shared_ptr<const Program> finish(const Strings& outputs) {
-    for (const std::string& name : outputs) graph->outputs.push_back({name, {}});
-    return compile({"the model", graph}, {});
-  }
-
-  std::shared_ptr<SourceGraph> graph = std::make_shared<SourceGraph>();
-};
+SourceModel GraphWriter::model(const Strings& outputs) const {
+  auto whole = std::make_shared<SourceGraph>(*graph);
+  for (const std::string& name : outputs) whole->outputs.push_back({name, {}});
+  return {"the model", whole};
+}
 
 GraphWriter with_rows() {
   GraphWriter writer;
   writer.input("x", DType::kFloat32, {{-1, "n"}, {kWidth, ""}});
   return writer;
 }
-
-}  // namespace
 
 std::shared_ptr<const Program> branches_model(int count, int depth) {
   GraphWriter writer = with_rows();
@@ -62,9 +69,7 @@ std::shared_ptr<const Program> loop_model() {
   body.node("next", "Add", {"total", "x"});
   GraphWriter writer = with_rows();
   writer.input("trips", DType::kInt64, {});
-  SourceNode& loop = writer.node("loop", "Loop", {"trips", "", "x"});
-  loop.graphs["body"] = body.graph;
-  loop.captures = {"x"};
+  writer.loop({"trips", "", "x"}, {"loop"}, body, {"x"});
   return writer.finish({"loop"});
 }
 
@@ -84,7 +89,7 @@ std::shared_ptr<const Program> deferred_model() {
   return writer.finish({"total"});
 }
 
-std::shared_ptr<const Program> decoder_model() {
+SourceModel decoder_source() {
   GraphWriter writer = with_rows();
   writer.input("past", DType::kFloat32, {{-1, "m"}, {kWidth, ""}});
   writer.branches(1, 2);
@@ -93,8 +98,10 @@ std::shared_ptr<const Program> decoder_model() {
   writer.node("scores", "MatMul", {"x", "keys"});
   writer.node("weights", "Softmax", {"scores"});
   writer.node("attended", "MatMul", {"weights", "present"});
-  return writer.finish({"attended", "present"});
+  return writer.model({"attended", "present"});
 }
+
+std::shared_ptr<const Program> decoder_model() { return compile(decoder_source(), {}); }
 
 Tensor random_rows(int64_t rows, unsigned seed) {
   Tensor tensor = Tensor::allocate(DType::kFloat32, {rows, kWidth});

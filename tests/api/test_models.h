@@ -9,6 +9,27 @@ namespace oarlock::testing {
 
 constexpr int64_t kWidth = 64;
 
+struct GraphWriter {
+  void input(const std::string& name, DType dtype, std::vector<DeclaredDim> shape) const;
+  void weight(const std::string& name, Tensor tensor) const;
+  // The node and its one output have the same name.
+  SourceNode& node(const std::string& name, const std::string& op_type, Strings inputs) const;
+  // A node named "loop".
+  void loop(Strings inputs, Strings outputs, const GraphWriter& body, Strings captures) const;
+  // Those of branches_model(), from `x` to `sum`.
+  void branches(int count, int depth) const;
+
+  SourceModel model(const Strings& outputs) const;
+  std::shared_ptr<const Program> finish(const Strings& outputs) const {
+    return compile(model(outputs), {});
+  }
+
+  std::shared_ptr<SourceGraph> graph = std::make_shared<SourceGraph>();
+};
+
+// With `x` alone.
+GraphWriter with_rows();
+
 // Independent stacks of dense layers, added together.
 std::shared_ptr<const Program> branches_model(int count, int depth);
 
@@ -23,6 +44,7 @@ std::shared_ptr<const Program> gather_model();
 std::shared_ptr<const Program> deferred_model();
 
 // Also takes `past` of shape [m, kWidth], and gives x's attention over both, and both joined.
+SourceModel decoder_source();
 std::shared_ptr<const Program> decoder_model();
 
 Tensor random_rows(int64_t rows, unsigned seed = 0);

@@ -13,6 +13,7 @@
 #include "base/element.h"
 #include "base/math.h"
 #include "base/text.h"
+#include "core/memory_space.h"
 #include "core/strings.h"
 
 namespace oarlock::test {
@@ -71,6 +72,63 @@ Tensor fenced_input(const Tensor& tensor) {
   std::copy_n(tensor.data() + first, end - first, buffer->host());
   buffer->protect(PROT_READ);
   return copy;
+}
+
+// Copies of fenced buffers on a device, each between two margins.
+class Mirror {
+ public:
+  explicit Mirror(TestDevice& device) : device_(device) {}
+
+  // The margin in front leaves the slice aligned to `alignment` and no more.
+  BufferSlice add(const BufferSlice& slice, size_t alignment, bool is_written) {
+    const size_t before = device_.is_watched() ? 0 : kMargin + alignment;
+    const size_t after = device_.is_watched() ? 0 : kMargin;
+    std::vector bytes(before + slice.buffer->size() + after, kPoison);
+    if (bytes.empty()) return {};
+    std::copy_n(slice.buffer->host(), slice.buffer->size(), bytes.data() + before);
+    const Ref<Buffer> copy = device_.allocate(bytes.size());
+    if (!is_written || !device_.is_watched()) copy->space()->write(*copy, 0, bytes);
+    copies_.push_back({copy, is_written ? slice.buffer : nullptr, before});
+    return {copy.get(), before + slice.offset};
+  }
+
+  void copy_back() const {
+    for (const auto& [copy, original, before] : copies_) {
+      if (!original) continue;
+      std::vector<std::byte> bytes(copy->size());
+      copy->space()->read(*copy, 0, bytes);
+      std::copy_n(bytes.data() + before, original->size(), original->host());
+      std::fill_n(bytes.data() + before, original->size(), kPoison);
+      OARLOCK_ASSERT(std::ranges::count(bytes, kPoison) == std::ssize(bytes));
+    }
+  }
+
+ private:
+  static constexpr size_t kMargin = 256;
+
+  struct Copy {
+    Ref<Buffer> copy;
+    Buffer* original;  // Null if it is only read.
+    size_t before;
+  };
+
+  TestDevice& device_;
+  std::vector<Copy> copies_;
+};
+
+void run_on(TestDevice& device, Kernel& kernel, const KernelArgs& args) {
+  Mirror mirror(device);
+  std::vector<BufferSlice> inputs;
+  std::vector<BufferSlice> outputs;
+  for (const Layout& layout : args.shapes.inputs) {
+    inputs.push_back(mirror.add(args.inputs[inputs.size()], size_of(layout.dtype), false));
+  }
+  for (const Layout& layout : args.shapes.outputs) {
+    outputs.push_back(mirror.add(args.outputs[outputs.size()], size_of(layout.dtype), true));
+  }
+  const BufferSlice scratch = mirror.add(args.scratch, kBufferAlignment, true);
+  device.run(kernel, {args.shapes, inputs, outputs, scratch, args.parallel, args.strings});
+  mirror.copy_back();
 }
 
 class ShuffledParallel final : public Parallel {
@@ -250,7 +308,12 @@ std::vector<Tensor> KernelChecker::run(const std::vector<Tensor>& inputs,
     written.push_back(new FencedBuffer(kernel_->prepare(shapes).scratch_bytes, kBufferAlignment));
     const Ref<Buffer> scratch(written.back());
     ShuffledParallel parallel(threads, random_);
-    kernel_->run({shapes, in(slices), out(slices), {scratch.get(), 0}, parallel, strings});
+    const KernelArgs args{shapes, in(slices), out(slices), {scratch.get(), 0}, parallel, strings};
+    if (device_) {
+      run_on(*device_, *kernel_, args);
+    } else {
+      kernel_->run(args);
+    }
     for (const FencedBuffer* buffer : written) OARLOCK_ASSERT(buffer->margins_are_intact());
   }
   std::vector<Tensor> results;
@@ -261,10 +324,17 @@ std::vector<Tensor> KernelChecker::run(const std::vector<Tensor>& inputs,
 testing::AssertionResult KernelChecker::matches_reference(const std::vector<Tensor>& inputs,
                                                           const std::vector<int64_t>& dims,
                                                           double tolerance) {
-  const std::vector<Tensor> expected = reference::evaluate(op_, inputs, dims);
+  return matches(reference::evaluate(op_, inputs, dims), inputs, dims, tolerance);
+}
+
+testing::AssertionResult KernelChecker::matches(const std::vector<Tensor>& expected,
+                                                const std::vector<Tensor>& inputs,
+                                                const std::vector<int64_t>& dims,
+                                                double tolerance) {
   std::vector<Layout> layouts;
   for (const Tensor& output : expected) layouts.push_back(output.layout);
   for (const int threads : {1, 3}) {
+    if (device_ && threads > 1) break;
     const std::vector<Tensor> actual = run(inputs, dims, layouts, threads);
     for (size_t i = 0; i < expected.size(); ++i) {
       testing::AssertionResult result = tensors_match(actual[i], expected[i], tolerance);

@@ -24,6 +24,10 @@ class Random {
   T pick(std::initializer_list<T> choices) {
     return choices.begin()[integer(0, std::ssize(choices) - 1)];
   }
+  template <class T>
+  T pick(const std::vector<T>& choices) {
+    return choices[integer(0, std::ssize(choices) - 1)];
+  }
 
   // Floats in [-1, 1], integers in [-100, 100] as far as the type allows, or short strings.
   Tensor tensor(DType dtype, Shape shape);
@@ -46,19 +50,38 @@ testing::AssertionResult tensors_match(const Tensor& actual, const Tensor& expec
 
 using Factory = std::function<std::unique_ptr<Kernel>(const KernelRequest&)>;
 
+// A device whose memory the host cannot address.
+class TestDevice {
+ public:
+  virtual ~TestDevice() = default;
+
+  // Of exactly that size, and uninitialised.
+  virtual Ref<Buffer> allocate(size_t size) = 0;
+  // Runs the kernel to its end, and throws what it reports.
+  virtual void run(Kernel& kernel, KernelArgs args) = 0;
+  // Whether it notices stray and uninitialised accesses itself, which fences and NaNs would hide.
+  virtual bool is_watched() const = 0;
+};
+
 // Runs one kernel object, on as many shapes as it is given. Inputs, outputs and scratch are exactly
 // as large as they must be, and fenced: reading or writing past the end faults, and so does writing
 // to an input. Outputs and scratch start as NaNs. Tiles run in a shuffled order, under random
-// worker numbers.
+// worker numbers. On a device the fences are margins of NaNs, which must stay intact.
 class KernelChecker {
  public:
-  KernelChecker(Factory factory, Operation op) : factory_(std::move(factory)), op_(std::move(op)) {}
+  KernelChecker(Factory factory, Operation op, TestDevice* device = nullptr)
+      : factory_(std::move(factory)), op_(std::move(op)), device_(device) {}
 
   // Compares with reference::evaluate(), prepared for 1 thread and for 3. Throws if the factory
   // declines. Errors that either side throws pass through.
   testing::AssertionResult matches_reference(const std::vector<Tensor>& inputs,
                                              const std::vector<int64_t>& dims = {},
                                              double tolerance = 1e-5);
+
+  // The same, for results that the caller has already.
+  testing::AssertionResult matches(const std::vector<Tensor>& expected,
+                                   const std::vector<Tensor>& inputs,
+                                   const std::vector<int64_t>& dims, double tolerance);
 
   // Only runs the kernel, for outputs of these layouts.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, const std::vector<int64_t>& dims,
@@ -70,6 +93,7 @@ class KernelChecker {
  private:
   Factory factory_;
   Operation op_;
+  TestDevice* device_;
   std::unique_ptr<Kernel> kernel_;
   Random random_{1};
 };

@@ -310,7 +310,7 @@ main(%0) {
 TEST_F(Passes, WeightsAreNeverBakedIn) {
   Val y = b.mul(conv(input({n, 3, 9}), weight("w", {3, 3, 4})), weight("scale", {4, 1}));
   module.main.results = {b.matmul(b.add(y, weight("shift", {4, 1})), weight("last", {7, 2}))};
-  run_pipeline(module, target, true);
+  run_pipeline(module, true);
   EXPECT_EQ(module.prepare.results.size(), 3);
   for (const ir::Constant& constant : module.constants())
     EXPECT_TRUE(constant.name.empty() || !constant.baked) << constant.name;
@@ -318,9 +318,8 @@ TEST_F(Passes, WeightsAreNeverBakedIn) {
 
 TEST_F(Passes, WithoutOptimisationNothingIsPreparedOrFused) {
   Val y = b.matmul(input({n, 2}), b.map(kNeg, {weight("w", {2, 3})}));
-  EXPECT_EQ(
-      after({b.max(y, 0)}, {[](ir::Module& m) { run_pipeline(m, target_for("cpu"), false); }}),
-      R"(
+  EXPECT_EQ(after({b.max(y, 0)}, {[](ir::Module& m) { run_pipeline(m, false); }}),
+            R"(
 main(%0) {
   %1 = map(@w) program={neg($0)}
   %2 = matmul(%0, %1)

@@ -16,8 +16,7 @@ struct TestModule {
     return module.constant(Tensor::from_doubles(DType::kFloat32, Shape(shape), values), name);
   }
 
-  const Target target = target_for("cpu");
-  ir::Module module{target.evaluator};
+  ir::Module module{std::vector{target_for("cpu")}};
   ir::Builder b{module, module.main.nodes};
 };
 

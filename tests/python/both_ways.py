@@ -1,9 +1,14 @@
-"""Runs a model optimised and not, and compares its outputs with known ones."""
+"""Runs a model optimised and not, saved and not, and compares its outputs with known ones."""
+
+import os
 
 import numpy as np
 import pytest
 
 import oarlock
+from saved_files import reloaded
+
+DEVICE = os.environ.get("OARLOCK_TEST_DEVICE", "cpu")
 
 
 def f32(values):
@@ -27,9 +32,12 @@ class BothWays:
     """Each session serves all the calls, so that one run meets what the last left behind."""
 
     def __init__(self, model, **options):
+        programs = [
+            oarlock.compile(model, device=DEVICE, optimize=each, **options)
+            for each in (False, True)
+        ]
         self.sessions = [
-            oarlock.Session(oarlock.compile(model, optimize=optimize, **options))
-            for optimize in (False, True)
+            oarlock.Session(each, device=DEVICE) for each in [*programs, *map(reloaded, programs)]
         ]
 
     def expect(self, feeds, *expected):

@@ -125,8 +125,19 @@ IS_FUSED = {
     "epilogue": _has(r"= matmul\(.*epilogue="),
     "scaled_product": lambda main: "mul(" not in main.replace("matmul(", ""),
     "conv_block": lambda main: "mul(" not in main,
-    "winograd": _has("weights=winograd"),
+    "inverted_residual": _has(r"= separable_conv\("),
 }
+
+
+def test_wide_three_by_three_convolutions_use_winograd():
+    kernels = set()
+    for seed in range(12):
+        graph = single_pattern("three_by_three", None, seed)
+        with noting(f"seed {seed}"):
+            assert check(graph, _core.available_isas()) > 0
+        profile = oarlock.Session(graph.model()).profile(graph.feeds[0], runs=1)
+        kernels |= {row.kernel for row in profile.kernels}
+    assert "conv.winograd" in kernels
 
 
 @pytest.mark.parametrize(

@@ -412,3 +412,27 @@ class TestOtherFiles:
         mapping = Path("/proc/self/smaps").read_text().split(str(path))[1]
         assert int(re.search(r"Rss: +(\d+) kB", mapping)[1]) < 4096
         assert session.run({"i": np.array(5)})["y"].sum() == 1024
+
+
+@pytest.mark.parametrize(("rows", "stays_mapped"), [(64, False), (1 << 16, True)])
+def test_only_a_large_external_table_stays_in_its_file(tmp_path, rows, stays_mapped):
+    table = random(rows, 64)
+    gather = helper.make_node("Gather", ["table", "i"], ["y"])
+    graph = helper.make_graph(
+        [gather],
+        "lookup",
+        [helper.make_tensor_value_info("i", TensorProto.INT64, ["n"])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(table, "table")],
+    )
+    path = tmp_path / "model.onnx"
+    onnx.save(helper.make_model(graph), path, save_as_external_data=True, location="data")
+    session, feeds = oarlock.Session(path), {"i": np.array([3, -1])}
+    np.testing.assert_array_equal(session.run(feeds)["y"], table[[3, -1]])
+
+    (tmp_path / "data").write_bytes(b"")
+    if stays_mapped:
+        with pytest.raises(oarlock.ModelError, match="data' was overwritten"):
+            session.run(feeds)
+    else:
+        np.testing.assert_array_equal(session.run(feeds)["y"], table[[3, -1]])

@@ -91,7 +91,7 @@ def test_minilm_ignores_what_lies_under_the_padding():
     check_outputs(*({"tokens": outputs["last_hidden_state"][real]} for outputs in (other, clean)))
 
 
-@pytest.mark.parametrize("name", select(MODELS, ["resnet*", "mobilenetv2", "vit"]))
+@pytest.mark.parametrize("name", [name for name in MODELS if "1x224" in MODELS[name].workloads])
 def test_image_models_take_a_batch(name):
     Pair(name).run(feeds.images(batch=3))
 

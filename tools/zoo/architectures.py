@@ -1,7 +1,7 @@
 """The PyTorch modules that the zoo exports, with flat tensor inputs and outputs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import timm
@@ -11,8 +11,11 @@ import transformers
 from torch import Tensor, nn
 from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 
+from tools.zoo.unet import unet
+
 Axes = dict[int, str]
 BATCH: Axes = {0: "batch"}
+IMAGES: Axes = {0: "batch", 2: "height", 3: "width"}
 TOKENS: Axes = {0: "batch", 1: "sequence"}
 PAST: Axes = {0: "batch", 2: "past"}
 PRESENT: Axes = {0: "batch", 2: "total"}
@@ -77,16 +80,20 @@ def _classifier(module: nn.Module) -> Architecture:
     )
 
 
-def _convnet(model: nn.Module) -> Architecture:
+def convnet(model: nn.Module) -> Architecture:
     return _classifier(Flat(model, lambda inner, images: (inner(images),)))
 
 
 def resnet(name: str) -> Architecture:
-    return _convnet(timm.create_model(name, pretrained=True))
+    return convnet(timm.create_model(name, pretrained=True))
 
 
-def mobilenetv2() -> Architecture:
-    model = torchvision.models.mobilenet_v2()
+def _untrained(name: str) -> nn.Module:
+    model = torchvision.models.get_model(name)
+    for key, parameter in model.named_parameters():
+        # ConvNeXt starts with its blocks all but switched off, which would hide their errors.
+        if key.endswith("layer_scale"):
+            nn.init.uniform_(parameter, 0.5, 1.5)
     # With the initial statistics, activations shrink at each layer and the logits are about 1e-9.
     for norm in model.modules():
         if isinstance(norm, nn.BatchNorm2d):
@@ -94,7 +101,11 @@ def mobilenetv2() -> Architecture:
             nn.init.uniform_(norm.weight, 0.5, 1.5)
             nn.init.normal_(norm.bias, 0.5, 0.25)
     model.train()(torch.randn(8, 3, 224, 224))
-    return _convnet(model)
+    return model
+
+
+def untrained(name: str, axes: Axes = BATCH) -> Architecture:
+    return replace(convnet(_untrained(name)), inputs={"pixel_values": axes})
 
 
 def vit() -> Architecture:
@@ -103,8 +114,10 @@ def vit() -> Architecture:
 
 
 def bert() -> Architecture:
-    model = transformers.BertModel.from_pretrained("google-bert/bert-base-uncased")
+    return encoder(transformers.BertModel.from_pretrained("google-bert/bert-base-uncased"))
 
+
+def encoder(model: transformers.BertModel) -> Architecture:
     def call(inner: nn.Module, ids: Tensor, mask: Tensor, types: Tensor) -> tuple[Tensor, ...]:
         result = inner(input_ids=ids, attention_mask=mask, token_type_ids=types)
         return result.last_hidden_state, result.pooler_output
@@ -121,9 +134,14 @@ def bert() -> Architecture:
     )
 
 
-def gpt2() -> Architecture:
-    model = transformers.GPT2LMHeadModel.from_pretrained("openai-community/gpt2")
-    layers, heads = model.config.n_layer, model.config.n_head
+def language_model(name: str) -> Architecture:
+    return decoder(transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32))
+
+
+def decoder(model: transformers.PreTrainedModel) -> Architecture:
+    config = model.config
+    layers = config.num_hidden_layers
+    heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
 
     def call(
         inner: nn.Module, ids: Tensor, mask: Tensor, positions: Tensor, *past: Tensor
@@ -143,7 +161,7 @@ def gpt2() -> Architecture:
         | _cache_names("past_key_values", layers, PAST),
         {"logits": TOKENS} | _cache_names("present", layers, PRESENT),
         lambda batch, sequence, past: (
-            torch.randint(0, 50000, (batch, sequence)),
+            torch.randint(0, config.vocab_size, (batch, sequence)),
             _padded_mask(batch, past + sequence),
             torch.arange(past, past + sequence).repeat(batch, 1),
             *_random_cache(layers, batch, heads, past),
@@ -208,10 +226,17 @@ def whisper_decoder() -> Architecture:
 ARCHITECTURES: dict[str, Callable[[], Architecture]] = {
     "resnet18": partial(resnet, "resnet18.a1_in1k"),
     "resnet50": partial(resnet, "resnet50.a1_in1k"),
-    "mobilenetv2": mobilenetv2,
+    "mobilenetv2": partial(untrained, "mobilenet_v2"),
+    "mobilenetv3": partial(untrained, "mobilenet_v3_large"),
+    "efficientnet-b0": partial(untrained, "efficientnet_b0", IMAGES),
+    "resnext50": partial(untrained, "resnext50_32x4d", IMAGES),
+    "densenet121": partial(untrained, "densenet121"),
+    "convnext-tiny": partial(untrained, "convnext_tiny"),
+    "unet": lambda: convnet(unet()),
     "vit": vit,
     "bert": bert,
-    "gpt2": gpt2,
+    "gpt2": partial(language_model, "openai-community/gpt2"),
+    "smollm2": partial(language_model, "HuggingFaceTB/SmolLM2-135M-Instruct"),
     "whisper-encoder": whisper_encoder,
     "whisper-decoder": whisper_decoder,
 }

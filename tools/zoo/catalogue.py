@@ -12,6 +12,7 @@ from tools.zoo.feeds import Feeds
 
 EXPORTERS = ("torchscript", "dynamo")
 MODEL_FILE = "model.onnx"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,24 @@ class Optimized:
 
 
 @dataclass(frozen=True)
+class FusedDecoder:
+    """A Llama of a Hugging Face repository, in the operators of ONNX Runtime's model builder."""
+
+    repository: str
+
+
+@dataclass(frozen=True)
+class FourBits:
+    """Another model of the zoo, after ONNX Runtime's quantiser for weights."""
+
+    original: str
+    accuracy_level: int
+
+
+@dataclass(frozen=True)
 class Model:
     name: str
-    source: Published | InWheel | Exported | Optimized
+    source: Published | InWheel | Exported | Optimized | FusedDecoder | FourBits
     workloads: Mapping[str, Callable[[], Feeds]]
     # Inner values whose rounding errors the rest of the graph magnifies beyond the tolerance.
     unstable: tuple[str, ...] = ()
@@ -64,15 +80,24 @@ def _folder(name: str) -> Path:
     return cache_dir() / "zoo" / name
 
 
-def _exports(architecture: str, workloads: Mapping[str, Callable[[], Feeds]]) -> list[Model]:
+def _exports(
+    architecture: str,
+    workloads: Mapping[str, Callable[[], Feeds]],
+    exporters: Iterable[str] = EXPORTERS,
+) -> list[Model]:
     return [
         Model(f"{architecture}-{exporter}", Exported(architecture, exporter), workloads)
-        for exporter in EXPORTERS
+        for exporter in exporters
     ]
 
 
 _IMAGE = {"1x224": feeds.images}
+_ANY_IMAGE: dict[str, Callable[[], Feeds]] = {
+    **_IMAGE,
+    "3x131x187": partial(feeds.images, 3, 131, 187),
+}
 _SENTENCE = {"1x128": partial(feeds.sentences, 1, 128)}
+_SMOLLM2 = {"prompt": partial(feeds.smollm2, 64, 0), "step": partial(feeds.smollm2, 1, 128)}
 _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 _MODELS = [
@@ -88,6 +113,13 @@ _MODELS = [
     *_exports("resnet18", _IMAGE),
     *_exports("resnet50", _IMAGE),
     *_exports("mobilenetv2", _IMAGE),
+    # Exporting is slow, so these take turns at the exporters.
+    *_exports("mobilenetv3", _IMAGE, ["dynamo"]),
+    *_exports("efficientnet-b0", _ANY_IMAGE, ["torchscript"]),
+    *_exports("resnext50", _ANY_IMAGE, ["torchscript"]),
+    *_exports("densenet121", _IMAGE, ["torchscript"]),
+    *_exports("convnext-tiny", _IMAGE, ["dynamo"]),
+    *_exports("unet", _IMAGE, ["dynamo"]),
     *_exports("vit", _IMAGE),
     *_exports("bert", _SENTENCE),
     Model("bert-optimized", Optimized("bert-torchscript", heads=12, width=768), _SENTENCE),
@@ -95,6 +127,12 @@ _MODELS = [
     # is the file with com.microsoft's Attention and EmbedLayerNormalization.
     Model("minilm-optimized", Optimized("minilm", heads=12, width=384), _SENTENCE),
     *_exports("gpt2", {"prompt": partial(feeds.gpt2, 64, 0), "step": partial(feeds.gpt2, 1, 128)}),
+    *_exports("smollm2", _SMOLLM2),
+    Model("smollm2-fused", FusedDecoder(SMOLLM2), _SMOLLM2),
+    Model("smollm2-q4", FourBits("smollm2-fused", accuracy_level=0), _SMOLLM2),
+    # It rounds its activations to 8 bits, so no two engines agree within the tolerance. Its
+    # quality is measured instead.
+    Model("smollm2-q4-int8", FourBits("smollm2-fused", accuracy_level=4), {}),
     *_exports("whisper-encoder", {"30s": feeds.whisper_encoder}),
     *_exports("whisper-decoder", {"step": partial(feeds.whisper_decoder, 32)}),
     Model(

@@ -18,11 +18,12 @@ WHISPER_PROMPT = [50258, 50259, 50359, 50363]
 WHISPER_END = 50257
 
 
-def images(batch: int = 1) -> Feeds:
+def images(batch: int = 1, height: int = 224, width: int = 224) -> Feeds:
     """Patches of colour with some grain, at the scale of a normalised photograph."""
     rng = np.random.default_rng(0)
-    patches = rng.normal(0, 1, (batch, 3, 8, 8)).repeat(28, 2).repeat(28, 3)
-    return {"pixel_values": (patches + rng.normal(0, 0.2, patches.shape)).astype(np.float32)}
+    colours = rng.normal(0, 1, (batch, 3, 8, 8))
+    patches = colours[:, :, np.arange(height) * 8 // height][..., np.arange(width) * 8 // width]
+    return {"pixel_values": (patches + rng.normal(0, 0.2, patches.shape)).astype(np.float32, "C")}
 
 
 def sentences(batch: int, length: int, padded: bool = False) -> Feeds:
@@ -46,12 +47,20 @@ def _cache(prefix: str, layers: int, shape: tuple[int, ...]) -> Feeds:
     }
 
 
-def gpt2(length: int, past: int, batch: int = 1) -> Feeds:
+def _tokens(length: int, past: int, batch: int) -> Feeds:
     return {
         "input_ids": np.random.default_rng(0).integers(256, 8000, (batch, length)),
         "attention_mask": np.ones((batch, past + length), np.int64),
         "position_ids": np.tile(np.arange(past, past + length), (batch, 1)),
-    } | _cache("past_key_values", 12, (batch, 12, past, 64))
+    }
+
+
+def gpt2(length: int, past: int, batch: int = 1) -> Feeds:
+    return _tokens(length, past, batch) | _cache("past_key_values", 12, (batch, 12, past, 64))
+
+
+def smollm2(length: int, past: int, batch: int = 1) -> Feeds:
+    return _tokens(length, past, batch) | _cache("past_key_values", 30, (batch, 3, past, 64))
 
 
 def whisper_encoder() -> Feeds:

@@ -9,7 +9,17 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
-from tools.zoo.catalogue import MODEL_FILE, MODELS, Exported, InWheel, Model, Optimized, Published
+from tools.zoo.catalogue import (
+    MODEL_FILE,
+    MODELS,
+    Exported,
+    FourBits,
+    FusedDecoder,
+    InWheel,
+    Model,
+    Optimized,
+    Published,
+)
 from tools.zoo.torch_environment import run_module
 
 
@@ -33,6 +43,10 @@ def _produce(model: Model, folder: Path) -> None:
             run_module("tools.zoo.export", architecture, exporter, path)
         case Optimized(original, heads, width):
             run_module("tools.zoo.optimize", fetch(MODELS[original]), heads, width, path)
+        case FusedDecoder(repository):
+            run_module("tools.zoo.fused_decoder", repository, path)
+        case FourBits(original, accuracy_level):
+            run_module("tools.zoo.four_bits", fetch(MODELS[original]), accuracy_level, path)
 
 
 def fetch(model: Model) -> Path:

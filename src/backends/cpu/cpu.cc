@@ -7,11 +7,13 @@
 #include "backends/cpu/integer/byte_matmul.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/layers.h"
+#include "backends/cpu/narrow/narrow_matmul.h"
 #include "backends/cpu/selection/selection.h"
 #include "backends/reference/random_kernel.h"
 #include "program/primitives/indexing.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
+#include "program/primitives/narrow.h"
 #include "program/primitives/ordering.h"
 #include "program/primitives/quantized.h"
 #include "program/primitives/random.h"
@@ -51,7 +53,9 @@ constexpr KernelRow kKernels[] = {
     {&prim::kLinearAttention, create_linear_attention},
     {&prim::kFourier, create_fourier},
     {&prim::kMatMul, create_matmul},
+    {&prim::kNarrowMatMul, create_narrow_matmul},
     {&prim::kConv, create_conv},
+    {&prim::kSeparableConv, create_plane_conv},
     {&prim::kAttention, create_attention},
     {&prim::kByteMatMul, create_byte_matmul},
     {&prim::kGatherElements, create_gather_elements},

@@ -1,6 +1,7 @@
 // A step multiplies the state by a few blocks of weights at a time, and finishes those units while
 // the sums are in cache. Directions and sequences are independent, so threads that get their own
 // need not meet at every step.
+#include "backends/cpu/denormals.h"
 #include "backends/cpu/gemm/block_product.h"
 #include "backends/cpu/gemm/scratch.h"
 #include "backends/cpu/kernels.h"
@@ -62,6 +63,7 @@ class RecurrentKernel final : public CpuKernel {
     if (is_lstm_) std::copy_n(args.in<float>(4), state_size, args.out<float>(2));
     for (int64_t first = 0; first < steps_; first += span_) {
       const auto run_tile = [&](int64_t tile, int worker) {
+        const FlushDenormals scope;
         for (int64_t step = first; step < std::min(first + span_, steps_); ++step) {
           advance(args, tile, step, worker);
         }
@@ -170,6 +172,7 @@ class LinearAttentionKernel final : public CpuKernel {
 
   void run(const KernelArgs& args) override {
     split_.run(args.parallel, [&](int64_t begin, int64_t end, int /*worker*/) {
+      const FlushDenormals scope;
       for (int64_t state = begin; state < end; ++state) run_head(args, state);
     });
   }

@@ -16,6 +16,12 @@ struct Range {
   int64_t size() const { return end - begin; }
 };
 
+// One of the parts of [0, size), which differ by at most one.
+inline Range part_of(int64_t size, int64_t parts, int64_t index) {
+  const auto start = [&](int64_t at) { return size / parts * at + size % parts * at / parts; };
+  return {start(index), start(index + 1)};
+}
+
 // The i in [0, count) for which start + i * step lies in [low, high). `step` is positive.
 inline Range steps_within(int64_t start, int64_t step, int64_t count, int64_t low, int64_t high) {
   const auto first_reaching = [&](int64_t bound) {

@@ -8,6 +8,7 @@
 #include "program/primitives/indexing.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
+#include "program/primitives/narrow.h"
 #include "program/primitives/ordering.h"
 #include "program/primitives/quantized.h"
 #include "program/primitives/random.h"
@@ -28,6 +29,7 @@ struct Entry {
 constexpr Entry kKernels[] = {
     {&prim::kMap, run_map},
     {&prim::kMatMul, run_matmul},
+    {&prim::kNarrowMatMul, run_narrow_matmul},
     {&prim::kReduce, run_reduce},
     {&prim::kSoftmax, run_softmax},
     {&prim::kNorm, run_norm},
@@ -68,6 +70,7 @@ constexpr Entry kKernels[] = {
     {&prim::kDecodeBlocks, run_decode_blocks},
 
     {&prim::kConv, run_conv},
+    {&prim::kSeparableConv, run_separable_conv},
     {&prim::kPool, run_pool},
     {&prim::kOverlapAdd, run_overlap_add},
 

@@ -9,7 +9,7 @@ using KernelFunction = void(const Operation& op, const KernelArgs& args);
 
 KernelFunction run_map;
 
-KernelFunction run_matmul, run_reduce, run_softmax, run_norm, run_attention;
+KernelFunction run_matmul, run_narrow_matmul, run_reduce, run_softmax, run_norm, run_attention;
 
 KernelFunction run_copy, run_concat, run_pad, run_gather, run_iota, run_from_dims;
 
@@ -24,7 +24,7 @@ KernelFunction run_format_number, run_parse_number, run_join_strings, run_change
 
 KernelFunction run_byte_matmul, run_pack_digits, run_unpack_digits, run_decode_blocks;
 
-KernelFunction run_conv, run_pool, run_overlap_add;
+KernelFunction run_conv, run_separable_conv, run_pool, run_overlap_add;
 
 KernelFunction run_resample, run_sample, run_box_pool, run_recurrent, run_linear_attention,
     run_fourier;

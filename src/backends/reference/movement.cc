@@ -29,9 +29,12 @@ void run_copy(const Operation&, const KernelArgs& args) {
 
 void run_concat(const Operation& op, const KernelArgs& args) {
   const Layout& result = args.shapes.outputs[0];
-  const int64_t outer = AxisSplit(result, op.attributes.integer("axis")).outer;
-  std::byte* target = args.out();
-  for (int64_t row = 0; row < outer; ++row) {
+  const auto axis = static_cast<int>(op.attributes.integer("axis"));
+  const int64_t outer = result.count(0, axis);
+  Shape line(axis);
+  for (int64_t row = 0; row < outer; ++row, next_index(line, {result.shape.data(), line.size()})) {
+    std::byte* target =
+        args.out() + broadcast_offset(result, line, result.rank() - axis) * size_of(result.dtype);
     for (size_t i = 0; i < args.inputs.size(); ++i) {
       const size_t bytes = args.shapes.inputs[i].bytes() / outer;
       target = std::copy_n(args.in(i) + row * bytes, bytes, target);

@@ -62,16 +62,16 @@ std::vector<T> plain_weights(const Operation& op, const KernelArgs& args) {
   std::vector<T> stored = read_input<T>(args, 1);
   if (form == "plain") return stored;
   const Layout& layout = args.shapes.inputs[1];
-  const int64_t rows = layout.dim(2);
+  const int64_t rows = layout.dim(-2);
   const int64_t outputs = op.attributes.integer("channels");
-  const int64_t group_outputs = outputs / op.attributes.integer("groups");
+  const int64_t columns = form == "panels" ? outputs / op.attributes.integer("groups") : outputs;
   const auto element = [&](int64_t matrix, int64_t row, int64_t column) {
     return stored[matrix * layout.stride(0) + packed_offset(rows, row, column)];
   };
   std::vector<T> plain;
-  if (form == "panels") {
+  if (form != "winograd") {
     for (int64_t i = 0; i < rows * outputs; ++i) {
-      plain.push_back(element(i % outputs / group_outputs, i / outputs, i % group_outputs));
+      plain.push_back(element(i % outputs / columns, i / outputs, i % columns));
     }
     return plain;
   }

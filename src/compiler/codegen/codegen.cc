@@ -6,6 +6,7 @@
 #include "compiler/codegen/liveness.h"
 #include "compiler/codegen/region_builder.h"
 #include "program/primitives/control.h"
+#include "program/primitives/placement.h"
 
 namespace oarlock::codegen {
 namespace {
@@ -24,11 +25,15 @@ int32_t append(std::vector<T>& table, T entry) {
 // The program's tables, which its functions share.
 class Tables {
  public:
-  Tables(const ir::Module& module, Program& program) : program_(program) {
+  Tables(const ir::Module& module, Program& program)
+      : program_(program),
+        device_count_(static_cast<int32_t>(module.targets.size())),
+        prepared_(module.prepare.results.begin(), module.prepare.results.end()) {
     for (const ir::Constant& constant : module.constants()) {
       if (!constant.name.empty()) constant_of(constant);
     }
-    for (Val result : module.prepare.results) add_global(result->type, result);
+    if (module.spans_devices()) return;
+    for (Val result : module.prepare.results) global_of(result);
   }
 
   int32_t constant_of(const ir::Constant& constant) {
@@ -38,17 +43,32 @@ class Tables {
     return entry->second;
   }
 
-  bool is_global(Val value) const { return value->constant || globals_.contains(value); }
+  bool is_global(Val value) const { return value->constant || prepared_.contains(value); }
 
-  int32_t global_of(Val value) {
-    if (const auto found = globals_.find(value); found != globals_.end()) return found->second;
-    const int32_t global = add_global(value->type, value);
-    stored_constants.emplace_back(global, constant_of(*value->constant));
-    return global;
+  int32_t global_of(Val value, int32_t device = kHost) {
+    const auto [entry, is_new] = globals_.try_emplace(key_of(value, device));
+    if (!is_new) return entry->second;
+    const Layout layout = Layout::dense(value->dtype(), Shape(*to_constants(value->shape())));
+    entry->second = append(program_.globals, {layout, device});
+    if (value->constant)
+      stored_constants.emplace_back(entry->second, constant_of(*value->constant));
+    return entry->second;
   }
 
+  // One for each device that has asked for the value so far.
+  Indices globals_of(Val value) const {
+    Indices globals;
+    for (int32_t device = 0; device < device_count_; ++device) {
+      const auto found = globals_.find(key_of(value, device));
+      if (found != globals_.end()) globals.push_back(found->second);
+    }
+    return globals;
+  }
+
+  bool is_on_host(Val value) const { return globals_.contains(key_of(value, kHost)); }
+
   int32_t global_of(Tensor tensor) {
-    const int32_t global = append(program_.globals, tensor.layout);
+    const int32_t global = append(program_.globals, {tensor.layout});
     stored_constants.emplace_back(global,
                                   append(program_.constants, {std::move(tensor), "", true}));
     return global;
@@ -64,14 +84,11 @@ class Tables {
   std::vector<std::pair<int32_t, int32_t>> stored_constants;
 
  private:
-  int32_t add_global(const Type& type, Val value) {
-    return globals_[value] = append(program_.globals,
-                                    Layout::dense(type.dtype, Shape(*to_constants(type.shape))));
-  }
-
   Program& program_;
+  const int32_t device_count_;
+  const std::unordered_set<Val> prepared_;
   std::unordered_map<const ir::Constant*, int32_t> constants_;
-  std::unordered_map<Val, int32_t> globals_;
+  std::unordered_map<uint64_t, int32_t> globals_;  // By key_of().
   std::unordered_map<std::string, int32_t> strings_;
 };
 
@@ -83,7 +100,8 @@ class FunctionGenerator final : public RegionInputs {
       : body_(body),
         tables_(tables),
         liveness_(module, body),
-        is_prepare_(&body == &module.prepare) {}
+        is_prepare_(&body == &module.prepare),
+        spans_devices_(module.spans_devices()) {}
 
   Function generate_main() {
     for (Val parameter : body_.parameters) register_of(parameter);
@@ -108,6 +126,10 @@ class FunctionGenerator final : public RegionInputs {
     const std::unordered_set<Val> results(body_.results.begin(), body_.results.end());
     const auto is_result = [&](Val value) { return results.contains(value); };
     std::vector<Vals> dying = group_by_last_use(body_);
+    std::unordered_map<Val, int32_t> last_readers;
+    for (int32_t position = 0; spans_devices_ && position < std::ssize(body_.nodes); ++position) {
+      for (Val input : body_.nodes[position]->inputs) last_readers[input] = position;
+    }
     for (int32_t begin = 0, end = 1; end <= std::ssize(body_.nodes); ++end) {
       const Node& last = *body_.nodes[end - 1];
       if (std::ranges::none_of(last.outputs, is_result)) continue;
@@ -117,7 +139,13 @@ class FunctionGenerator final : public RegionInputs {
       for (; begin < end; ++begin) clear(dying[begin]);
       for (Val output : last.outputs) {
         if (!is_result(output)) continue;
-        emit(Opcode::kStoreGlobal, tables_.global_of(output), register_of(output));
+        for (const int32_t global : tables_.globals_of(output))
+          emit(Opcode::kStoreGlobal, global, register_of(output));
+        const auto reader = last_readers.find(output);
+        if (reader != last_readers.end() && !tables_.is_on_host(output)) {
+          dying[reader->second].push_back(output);
+          continue;
+        }
         emit(Opcode::kClear, register_of(output));
         stored_.insert(output);
       }
@@ -128,13 +156,13 @@ class FunctionGenerator final : public RegionInputs {
     return std::move(function_);
   }
 
-  std::pair<Storage, int32_t> locate(Val value) override {
+  std::pair<Storage, int32_t> locate(Val value, int32_t device) override {
     if (is_prepare_ && value->constant) {
       loaded_constants_.push_back(new_register());
       emit(Opcode::kLoadConstant, loaded_constants_.back(), tables_.constant_of(*value->constant));
       return {Storage::kRegister, loaded_constants_.back()};
     }
-    if (is_global(value)) return {Storage::kGlobal, tables_.global_of(value)};
+    if (is_global(value)) return {Storage::kGlobal, tables_.global_of(value, device)};
     return {Storage::kRegister, register_of(value)};
   }
 
@@ -268,6 +296,8 @@ class FunctionGenerator final : public RegionInputs {
       emit_if(node);
     } else if (node.is(prim::kLoop)) {
       emit_loop(node);
+    } else if (node.is(prim::kToDevice)) {
+      emit_to_device(node);
     } else if (node.is(prim::kFail)) {
       emit(Opcode::kFail, tables_.string_of(node.attributes().text("message")));
     } else if (node.is(prim::kReadDims)) {
@@ -281,6 +311,15 @@ class FunctionGenerator final : public RegionInputs {
       });
     }
     bind_sizes(node.outputs, node.defines);
+  }
+
+  void emit_to_device(const Node& node) {
+    Val value = node.inputs[0];
+    if (is_global(value)) {
+      emit(Opcode::kLoadGlobal, register_of(node.output()), tables_.global_of(value, node.device));
+    } else {
+      emit(Opcode::kToDevice, register_of(node.output()), register_of(value), node.device);
+    }
   }
 
   void emit_call(const Node& node, FunctionRef<bool(Val)> is_last_use) {
@@ -319,6 +358,11 @@ class FunctionGenerator final : public RegionInputs {
          append(function_.lists, {target, argument}));
   }
 
+  // Rows that may be on a device come to the host all at once, so that no trip waits for one.
+  bool is_collected(Val row) const {
+    return spans_devices_ && !is_global(row) && device_of(row) != kHost;
+  }
+
   // The carried values live in the registers of the body's parameters.
   void emit_loop(const Node& node) {
     const Block& body = node.blocks[0];
@@ -348,7 +392,8 @@ class FunctionGenerator final : public RegionInputs {
     for (size_t i = carried.size(); i < node.outputs.size(); ++i) {
       const int32_t row = new_register();
       emit_copy(row, body.results[i + 1], false);
-      emit_builtin(kPushRowFunction, register_of(node.outputs[i]), row);
+      emit_builtin(is_collected(body.results[i + 1]) ? kCollectRowFunction : kPushRowFunction,
+                   register_of(node.outputs[i]), row);
     }
     emit_carry(body, carried);
     emit(Opcode::kIncrement, trip);
@@ -356,6 +401,10 @@ class FunctionGenerator final : public RegionInputs {
 
     land(past_limit);
     land(when_false);
+    for (size_t i = carried.size(); i < node.outputs.size(); ++i) {
+      const int32_t stack = register_of(node.outputs[i]);
+      if (is_collected(body.results[i + 1])) emit(Opcode::kToDevice, stack, stack, kHost);
+    }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (i < carried.size()) {
         emit(Opcode::kMove, register_of(node.outputs[i]), carried[i]);
@@ -402,6 +451,7 @@ class FunctionGenerator final : public RegionInputs {
   Tables& tables_;
   const Liveness liveness_;
   const bool is_prepare_;
+  const bool spans_devices_;
   Function function_;
   int32_t source_ = -1;
   std::unordered_map<Val, int32_t> registers_;

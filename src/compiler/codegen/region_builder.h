@@ -2,19 +2,23 @@
 #pragma once
 
 #include <unordered_map>
-#include <unordered_set>
 
 #include "compiler/ir/ir.h"
-#include "program/region.h"
+#include "program/size_coder.h"
 
 namespace oarlock::codegen {
+
+// For tables of values by device: a global may be on several.
+inline uint64_t key_of(ir::Val value, int32_t device) {
+  return static_cast<uint64_t>(device) << 32 | value->id;
+}
 
 // Where a region finds what was computed before it.
 class RegionInputs {
  public:
   virtual ~RegionInputs() = default;
-  // A register or a global.
-  virtual std::pair<Storage, int32_t> locate(ir::Val value) = 0;
+  // A register, or a global on that device.
+  virtual std::pair<Storage, int32_t> locate(ir::Val value, int32_t device) = 0;
   virtual int32_t slot_of(SymbolId symbol) = 0;
 };
 
@@ -29,22 +33,15 @@ class RegionBuilder {
   Region finish();
 
  private:
-  int32_t integer_of(const Dim& dim);
-  int32_t integer_of(const DimAtom& atom);
-  int32_t integer_of(const DimPolynomial& polynomial);
-  Indices integers_of(const Dims& dims);
-  int32_t new_integer(int64_t value = 0);
-  int32_t compute(DimOp op, int32_t a, int32_t b, int32_t c = 0);
   void add_checks(const ir::Node& node, int32_t source);
-  int32_t tensor_of(ir::Val value);
-  int32_t add_tensor(ir::Val value, Storage storage, int32_t index, int32_t source);
+  int32_t tensor_of(ir::Val value, int32_t device);
+  int32_t add_tensor(ir::Val value, int32_t device, Storage storage, int32_t index, int32_t source);
 
   RegionInputs& inputs_;
   Region region_;
   std::vector<int64_t> estimated_bytes_;
-  std::unordered_map<Digest, int32_t, DigestHash> integers_;
-  std::unordered_set<Digest, DigestHash> checked_;
-  std::unordered_map<ir::Val, int32_t> tensors_;
+  SizeCoder sizes_{region_, [this](SymbolId symbol) { return inputs_.slot_of(symbol); }};
+  std::unordered_map<uint64_t, int32_t> tensors_;  // By key_of().
 };
 
 }  // namespace oarlock::codegen

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bitset>
 
+#include "compiler/codegen/chains.h"
+
 namespace oarlock::codegen {
 namespace {
 
@@ -33,13 +35,15 @@ class Scheduler {
       for_each_root(step, [&](int32_t root) { last_use_[root] = step; });
     }
     for (int32_t step = 0; step < std::ssize(region_.steps); ++step) place(step);
-    form_chains();
+    form_chains(region_, predecessors_);
   }
 
  private:
   struct Block {
     int64_t bytes = 0;
     Indices users;  // The steps that touch its present tensor.
+    // One of them is another device's. Waiting for that would cut a device's work in two.
+    bool is_shared = false;
   };
 
   template <class Visit>
@@ -87,6 +91,7 @@ class Scheduler {
       const RegionTensor& tensor = region_.tensors[root];
       if (tensor.storage != Storage::kArena) return;
       blocks_[tensor.index].users.push_back(step);
+      blocks_[tensor.index].is_shared |= tensor.device != region_.steps[step].device;
       if (last_use_[root] != step) return;
       last_use_[root] = -1;
       free_.push_back(tensor.index);
@@ -105,7 +110,7 @@ class Scheduler {
       const Block& block = blocks_[*candidate];
       if (region_.block_devices[*candidate] != device) continue;
       // From the latest, since a block with many users is mostly turned down for that one.
-      if (bytes < kLargeBytes &&
+      if ((bytes < kLargeBytes || block.is_shared || device != region_.steps[step].device) &&
           !std::all_of(block.users.rbegin(), block.users.rend(), has_finished)) {
         continue;
       }
@@ -126,31 +131,9 @@ class Scheduler {
     const int32_t index = *best;
     free_.erase(best);
     blocks_[index].bytes = std::max(blocks_[index].bytes, bytes);
+    blocks_[index].is_shared = false;
     wait_for(std::exchange(blocks_[index].users, {}), step);
     return index;
-  }
-
-  void form_chains() {
-    Indices successor_count(region_.steps.size());
-    for (const Indices& predecessors : predecessors_) {
-      for (const int32_t earlier : predecessors) ++successor_count[earlier];
-    }
-    Indices chain_of(region_.steps.size());
-    for (int32_t step = 0; step < std::ssize(region_.steps); ++step) {
-      const Indices& predecessors = predecessors_[step];
-      const bool continues = predecessors.size() == 1 && successor_count[predecessors[0]] == 1 &&
-                             region_.steps[predecessors[0]].device == region_.steps[step].device;
-      if (continues) {
-        chain_of[step] = chain_of[predecessors[0]];
-      } else {
-        chain_of[step] = static_cast<int32_t>(region_.chains.size());
-        region_.chains.push_back({{}, {}, static_cast<int32_t>(predecessors.size())});
-        for (const int32_t earlier : predecessors) {
-          region_.chains[chain_of[earlier]].successors.push_back(chain_of[step]);
-        }
-      }
-      region_.chains[chain_of[step]].steps.push_back(step);
-    }
   }
 
   Region& region_;

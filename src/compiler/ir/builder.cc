@@ -61,6 +61,8 @@ Node* Builder::append(const Primitive& primitive, Vals inputs, Attributes attrib
   node->op = {&primitive, std::move(attributes)};
   node->inputs = std::move(inputs);
   node->origins = origins;
+  node->on_device = on_device;
+  node->device = device;
   nodes_.push_back(node);
   return node;
 }

@@ -33,8 +33,10 @@ class Builder {
   Builder(Module& module, std::vector<Node*>& nodes) : module_(module), nodes_(nodes) {}
 
   Module& module() const { return module_; }
-  // What new nodes are attributed to.
+  // What new nodes are attributed to, marked with and placed on.
   Origins origins;
+  int32_t on_device = kUnmarked;
+  int32_t device = kHost;
 
   // Any primitive but a control one. Attributes here take no negative axes.
   Vals add_node(const Primitive& primitive, Vals inputs, Attributes attributes = {},
@@ -60,6 +62,8 @@ class Builder {
   // run time as fresh symbols. read_sizes() is for counts that cannot be negative.
   Dims read_values(Val x);
   Dims read_sizes(Val x);
+  // The least element of an integer tensor of any size. It is read once, however often it is asked.
+  Dim read_least(Val x);
 
   // Elementwise. Narrow types compute in their compute_type() and are rounded back.
   Val map(ScalarOp op, std::initializer_list<Operand> operands);
@@ -128,6 +132,7 @@ class Builder {
   std::vector<Node*>& nodes_;
   const Builder* parent_ = nullptr;
   std::unordered_map<Val, Dims> read_back_;
+  std::unordered_map<Val, Dim> least_;
 };
 
 }  // namespace oarlock::ir

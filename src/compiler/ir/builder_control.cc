@@ -62,6 +62,7 @@ void require_single(Val value, DType dtype, std::string_view what) {
 Builder Builder::nested(Block& block) {
   Builder inner(module_, block.nodes);
   inner.origins = origins;
+  inner.on_device = on_device;
   inner.parent_ = this;
   return inner;
 }
@@ -79,6 +80,14 @@ Type Builder::with_fresh_sizes(Node& node, Type type) {
 
 Dims Builder::read_values(Val x) { return read_back(x, false); }
 Dims Builder::read_sizes(Val x) { return read_back(x, true); }
+
+Dim Builder::read_least(Val x) {
+  for (const Builder* scope = this; scope; scope = scope->parent_) {
+    if (const auto found = scope->least_.find(x); found != scope->least_.end())
+      return found->second;
+  }
+  return least_[x] = read_values(reduce("min", reshape(x, {x->type.count()}), {0}))[0];
+}
 
 Dims Builder::read_back(Val x, bool sizes) {
   if (!is_integer(x->dtype())) {

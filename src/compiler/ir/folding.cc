@@ -141,6 +141,8 @@ bool is_literal(const Value& value) {
   if (!value.constant) return false;
   const int64_t count = value.constant->tensor.count();
   if (value.constant->name.empty()) return count <= kMaxLiteral;
+  // A vector of one float may be the bias of a layer with one output, which must stay a weight.
+  if (is_float(value.dtype())) return value.rank() == 0 || count == 0;
   return count <= (holds_dims(value.dtype()) ? kMaxContents : 1);
 }
 

@@ -1,9 +1,22 @@
 #include "compiler/ir/ir.h"
 
+#include "program/primitives/placement.h"
+
 namespace oarlock::ir {
 
 Node* Value::produced_by(const Primitive& primitive) const {
   return producer && producer->is(primitive) ? producer : nullptr;
+}
+
+int32_t Module::marker_of(const std::string& source_node) const {
+  if (!markers) return kUnmarked;
+  const auto found = markers->find(source_node);
+  return found == markers->end() ? kUnmarked : found->second;
+}
+
+int32_t Module::requested_device(const std::string& source_node) const {
+  const int32_t marker = marker_of(source_node);
+  return marker == kUnmarked ? default_device : marker;
 }
 
 Val Module::new_value(Type type) {
@@ -56,12 +69,19 @@ const Tensor& Module::evaluate(Val value) {
         }
       }
       if (inputs.size() < node.inputs.size()) continue;
-      std::vector<Tensor> outputs = evaluator_(node.op, inputs, *to_constants(node.dims));
+      std::vector<Tensor> outputs = evaluator()(node.op, inputs, *to_constants(node.dims));
       for (size_t i = 0; i < outputs.size(); ++i)
         evaluated_[node.outputs[i]] = std::move(outputs[i]);
     }
   }
   return evaluated_[value];
+}
+
+int32_t device_of(Val value) {
+  if (value->dtype() == DType::kString) return kHost;
+  const Node* node = value->producer;
+  const bool is_known = node && (!node->op.primitive->has(kIsControl) || node->is(prim::kToDevice));
+  return is_known ? node->device : kAnywhere;
 }
 
 std::vector<Type> infer_types(const Node& node, std::vector<ShapeCheck>* checks) {

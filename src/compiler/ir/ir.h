@@ -10,12 +10,16 @@
 
 #include "base/function_ref.h"
 #include "base/small_vector.h"
-#include "program/evaluator.h"
+#include "program/placement.h"
 #include "program/source_graph.h"
+#include "program/target.h"
 
 namespace oarlock::ir {
 
 struct Node;
+
+constexpr int32_t kUnmarked = -1;
+constexpr int32_t kAnywhere = -1;
 
 struct Constant {
   Tensor tensor;
@@ -30,6 +34,7 @@ struct Value {
   Type type;
   Node* producer = nullptr;
   Constant* constant = nullptr;
+  const std::string* name = nullptr;  // In the source graph, if it has one there.
   // A constant, or computed from constants alone, with every size fixed.
   bool is_static = false;
   // Kept exact by Rewriter while a pass runs, and meaningless otherwise.
@@ -68,6 +73,10 @@ struct Node {
   std::vector<SymbolId> defines;
   Origins origins;               // The source nodes whose work this does, the main one first.
   const Block* owner = nullptr;  // Set by Rewriter.
+  // Indices into Module::targets: the marker, which says where it is wanted, and where placement
+  // has put it. A copy's device is the one that it copies to.
+  int32_t on_device = kUnmarked;
+  int32_t device = kHost;
   bool is_dead = false;
 
   bool is(const Primitive& primitive) const { return op.is(primitive); }
@@ -77,9 +86,17 @@ struct Node {
   bool is_pure() const { return !op.primitive->has(kIsControl) && !op.primitive->has(kIsRandom); }
 };
 
+// By the names of source nodes: those that are not wanted on the default device.
+using Markers = std::unordered_map<std::string, int32_t>;
+
 class Module {
  public:
-  explicit Module(Evaluator evaluator) : evaluator_(evaluator) {}
+  struct Lowered {
+    const SourceNode* node;
+    Vals outputs;
+  };
+
+  explicit Module(std::vector<Target> targets) : targets(std::move(targets)) {}
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
 
@@ -88,6 +105,17 @@ class Module {
   Block prepare;
   std::vector<std::string> source_names;
   std::vector<std::shared_ptr<const SourceGraph>> deferred;
+
+  const std::vector<Target> targets;  // The host first.
+  int32_t default_device = kHost;
+  std::shared_ptr<const Markers> markers;
+  std::vector<Lowered> lowered;  // For each of `source_names`, if it spans devices.
+  bool is_placed = false;        // Node::device holds, and no marker is left.
+  bool is_folded = false;        // A static value that `main` still computes is no global.
+
+  bool spans_devices() const { return targets.size() > 1; }
+  int32_t marker_of(const std::string& source_node) const;
+  int32_t requested_device(const std::string& source_node) const;
 
   Val new_value(Type type);
   Node* new_node();
@@ -99,13 +127,12 @@ class Module {
   size_t value_count() const { return values_.size(); }
   SymbolId symbol_count() const { return symbol_count_; }
   const std::deque<Constant>& constants() const { return constants_; }
-  Evaluator evaluator() const { return evaluator_; }
+  Evaluator evaluator() const { return targets[kHost].evaluator; }
 
   // The contents of a static value, aligned. Marks the constants that it comes from as baked in.
   const Tensor& evaluate(Val value);
 
  private:
-  Evaluator evaluator_;
   std::deque<Value> values_;
   std::deque<Node> nodes_;
   std::deque<Constant> constants_;
@@ -113,6 +140,9 @@ class Module {
   std::unordered_map<Val, Tensor> evaluated_;
   SymbolId symbol_count_ = 0;
 };
+
+// Where a value that is not a global lies after placement: kAnywhere if only a run can tell.
+int32_t device_of(Val value);
 
 // Applies the node's shape rule to its inputs as they are now.
 std::vector<Type> infer_types(const Node& node, std::vector<ShapeCheck>* checks = nullptr);

@@ -1,12 +1,15 @@
 // The IR's text form. Values are numbered in order of appearance, so it is stable across passes.
 #include "base/text.h"
 #include "compiler/ir/ir.h"
+#include "program/primitives/placement.h"
 
 namespace oarlock::ir {
 namespace {
 
 class Printer {
  public:
+  explicit Printer(const Module& module) : module_(module) {}
+
   std::string finish() { return std::move(text_); }
 
   void print_block(std::string_view title, const Block& block, int depth) {
@@ -24,6 +27,10 @@ class Printer {
     if (!node.attributes().entries().empty()) text_ += " " + to_string(node.attributes());
     if (!node.dims.empty()) text_ += " dims=" + to_string(node.dims);
     if (!node.defines.empty()) text_ += fmt::format(" defines=[s{}]", join(node.defines, ", s"));
+    if (node.on_device != kUnmarked)
+      text_ += " on_device=" + module_.targets[node.on_device].device;
+    if (module_.is_placed && (!node.op.primitive->has(kIsControl) || node.is(prim::kToDevice)))
+      text_ += " on " + module_.targets[node.device].device;
     text_ += '\n';
     for (const Block& block : node.blocks) print_block("block", block, depth + 1);
   }
@@ -49,6 +56,7 @@ class Printer {
                 [&](Val value) { return name_of(value) + ": " + to_string(value->type); });
   }
 
+  const Module& module_;
   std::string text_;
   std::unordered_map<Val, size_t> numbers_;
 };
@@ -56,7 +64,7 @@ class Printer {
 }  // namespace
 
 std::string to_string(const Module& module) {
-  Printer printer;
+  Printer printer(module);
   if (!module.prepare.nodes.empty()) printer.print_block("prepare", module.prepare, 0);
   printer.print_block("main", module.main, 0);
   return printer.finish();

@@ -9,6 +9,7 @@ namespace {
 Digest digest_of(const Node& node) {
   Hasher hasher;
   hasher.add(node.op.primitive).add(node.inputs.size());
+  if (node.device != kHost && !node.output()->is_static) hasher.add(node.device);
   for (Val input : node.inputs) hasher.add(input->id);
   node.attributes().hash_into(hasher);
   for (const Dim& dim : node.dims) hasher.add(dim.digest());

@@ -44,6 +44,7 @@ class ConstantFolder {
     std::ranges::stable_sort(wanted_, std::greater(), [](Val value) { return bytes_of(value); });
     for (Val value : wanted_) module_.prepare.results.push_back(copy_to_prepare(value));
     redirect(module_.main);
+    module_.is_folded = true;
   }
 
  private:
@@ -99,6 +100,7 @@ class ConstantFolder {
 
       Node* copy = module_.prepare.nodes.emplace_back(module_.new_node());
       *copy = node;
+      copy->device = kHost;
       for (Val& input : copy->inputs) input = copy_of(input);
       for (Val& output : copy->outputs) {
         output = facts_[output->id].copy = module_.new_value(output->type);

@@ -6,6 +6,7 @@
 #include "compiler/passes/rewriter.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
+#include "program/primitives/narrow.h"
 #include "program/primitives/window.h"
 
 namespace oarlock::passes {
@@ -62,9 +63,16 @@ int32_t expand_powers(ScalarProgram& program, int32_t result) {
   return moved.back();
 }
 
+// The bias or scale of a layer with one output. Baked in, it could not be replaced with the rest.
+bool is_weight_of_one_channel(Val value, const Node& map) {
+  return value->constant && !value->constant->name.empty() && is_float(value->dtype()) &&
+         value->rank() > 0 && map.output()->dim(-1) == 1;
+}
+
 Val simplify_map(Rewriter& rewriter, const Node& node) {
   if (!node.is(prim::kMap) || node.output()->is_static) return nullptr;
-  const auto is_single = [](Val value) {
+  const auto is_single = [&](Val value) {
+    if (is_weight_of_one_channel(value, node)) return false;
     return value->constant && value->type.count() == 1 && value->dtype() != DType::kString;
   };
   Composer composer;
@@ -120,6 +128,7 @@ Val fuse_map(Rewriter& rewriter, const Node& node) {
 const Node* anchor_of(const Rewriter& rewriter, Val operand) {
   if (const Node* reshape = rewriter.sole(operand, prim::kReshape)) operand = reshape->inputs[0];
   const Node* anchor = rewriter.sole(operand, prim::kMatMul);
+  if (!anchor) anchor = rewriter.sole(operand, prim::kNarrowMatMul);
   if (!anchor) anchor = rewriter.sole(operand, prim::kConv);
   return operand->is_static ? nullptr : anchor;
 }

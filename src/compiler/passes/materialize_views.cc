@@ -11,25 +11,6 @@
 namespace oarlock::passes {
 namespace {
 
-// Whether the view of a dense tensor is dense, whatever the symbols are.
-bool keeps_density(const Node& view) {
-  const Val input = view.inputs[0];
-  const Val output = view.output();
-  if (view.is(prim::kReshape)) return true;
-  if (view.is(prim::kBroadcast)) return input->type.count() == output->type.count();
-  if (view.is(prim::kTranspose))
-    return moves_nothing(input->shape(), view.attributes().ints("perm"));
-  // A slice: sizes of 1, then one run of consecutive indices, then whole axes.
-  bool leading = true;
-  for (int axis = 0; axis < output->rank(); ++axis) {
-    const Dim& size = output->dim(axis);
-    if (size != 1 && view.attributes().ints("steps")[axis] != 1) return false;
-    if (!leading && size != input->dim(axis)) return false;
-    leading = leading && size == 1;
-  }
-  return true;
-}
-
 bool turns_last_axis(const Node& view) {
   if (!view.is(prim::kTranspose)) return false;
   return view.attributes().ints("perm").back() != view.output()->rank() - 1;
@@ -45,6 +26,7 @@ class ViewMaterializer {
     // The results of `prepare` are dense by the time that `main` sees them.
     for (Val result : module_.prepare.results) facts_[result->id].is_strided = false;
     find_copies(module_.main);
+    for (Val result : module_.main.results) facts_[result->id].needs_copy |= pins_memory(result);
     insert_copies(module_.prepare);
     insert_copies(module_.main);
   }
@@ -68,6 +50,18 @@ class ViewMaterializer {
     return !(user.is(prim::kMap) && facts.is_turned);
   }
 
+  // The VM gives a result on the host memory of its own. On a device, that takes a kernel.
+  bool pins_memory(Val result) const {
+    if (device_of(result) == kHost) return false;
+    for (const Node* view = result->producer; view && view->op.primitive->has(kIsView);
+         view = view->inputs[0]->producer) {
+      Val source = view->inputs[0];
+      if (facts_[source->id].needs_copy) break;
+      if (view->is(prim::kSlice) || source->constant || prepared_.contains(source)) return true;
+    }
+    return false;
+  }
+
   // As code generation has it.
   bool ends_region(const Node& node) const {
     const auto is_prepared = [&](Val output) { return prepared_.contains(output); };
@@ -77,7 +71,8 @@ class ViewMaterializer {
   void describe_view(const Node& view) {
     const Facts& input = facts_[view.inputs[0]->id];
     const bool inherits = input.is_strided && !input.needs_copy;
-    facts_[view.output()->id] = {region_, inherits || !keeps_density(view),
+    const bool is_dense = keeps_density(view.op, view.inputs[0]->shape(), view.output()->shape());
+    facts_[view.output()->id] = {region_, inherits || !is_dense,
                                  (inherits && input.is_turned) || turns_last_axis(view)};
   }
 
@@ -120,6 +115,7 @@ class ViewMaterializer {
     copy->op.primitive = &prim::kCopy;
     copy->inputs = {view.output()};
     copy->origins = view.origins;
+    copy->device = view.device;
     copy->outputs = {module_.new_value(view.output()->type)};
     copy->output()->producer = copy;
     copy->output()->is_static = view.output()->is_static;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/ir/narrow_weights.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
 #include "program/primitives/math.h"
@@ -11,23 +12,6 @@
 
 namespace oarlock::passes {
 namespace {
-
-// [..., K, N] to [..., panels, K, 16].
-Val pack(ir::Builder& b, Val matrix) {
-  // Padding what a transpose came from leaves one copy to do both that and the packing.
-  const Node* transposed = matrix->produced_by(prim::kTranspose);
-  Val source = transposed ? transposed->inputs[0] : matrix;
-  const Dim panels = ceil_div(matrix->dim(-1), prim::kPanelWidth);
-  Dims after(matrix->rank(), 0);
-  after[transposed ? transposed->attributes().ints("perm").back() : matrix->rank() - 1] =
-      panels * prim::kPanelWidth - matrix->dim(-1);
-  Val padded = b.pad(source, Dims(matrix->rank(), 0), after);
-  if (transposed) padded = b.transpose(padded, transposed->attributes().ints("perm"));
-  Dims shape = matrix->shape();
-  shape.back() = panels;
-  shape.emplace_back(prim::kPanelWidth);
-  return b.move_axis(b.reshape(padded, shape), -2, -3);
-}
 
 // [3, 3, C, O] to [T * T, C, O]: one product with the Kronecker square of G.
 Val winograd_transform(ir::Builder& b, Val weights, int64_t tile) {
@@ -43,8 +27,9 @@ Val winograd_transform(ir::Builder& b, Val weights, int64_t tile) {
   return b.reshape(b.matmul(transform, taps), {side * side, weights->dim(2), weights->dim(3)});
 }
 
-// 0 for none. Larger tiles save more arithmetic, but their weights are larger and each is used for
-// fewer tiles, so on small images reading them costs more than is saved.
+// The tile to transform the weights for, or 0 to leave the choice and the transform to each run.
+// Larger tiles save more arithmetic, but their weights are larger and each is used for fewer tiles,
+// so on small images reading them costs more than is saved.
 int64_t winograd_tile(const Node& conv) {
   const Attributes& attributes = conv.attributes();
   const Ints ones{1, 1};
@@ -54,8 +39,11 @@ int64_t winograd_tile(const Node& conv) {
   }
   const auto inputs = static_cast<double>(conv.inputs[1]->dim(2).constant());
   const auto outputs = static_cast<double>(conv.inputs[1]->dim(3).constant());
-  // An image of unknown size is taken to be small where there are many channels.
-  const int64_t likely_side = inputs * outputs > 256 * 256 ? 7 : 56;
+  // Large weights take about as long to transform as their larger transforms take to read. So they
+  // are stored only for small tiles, on an image that is known to be small.
+  const bool is_large = inputs * outputs >= 256 * 256;
+  if (is_large && !(conv.output()->dim(1) * conv.output()->dim(2)).is_constant()) return 0;
+  constexpr int64_t kLikelySide = 56;
   const auto size_of_axis = [&](int axis, int64_t likely) {
     const Dim& size = conv.output()->dim(axis);
     return size.is_constant() ? size.constant() : likely;
@@ -64,7 +52,7 @@ int64_t winograd_tile(const Node& conv) {
   // as a dozen of them.
   const auto rows = [&](int64_t tile) {
     const auto along = [&](int axis) {
-      return std::ceil(static_cast<double>(size_of_axis(axis, likely_side)) /
+      return std::ceil(static_cast<double>(size_of_axis(axis, kLikelySide)) /
                        static_cast<double>(tile));
     };
     return std::max(static_cast<double>(size_of_axis(0, 1)) * along(1) * along(2), 12.0);
@@ -80,27 +68,30 @@ int64_t winograd_tile(const Node& conv) {
     best = tile;
     best_cost = cost;
   }
-  return best;
+  return is_large && best == 4 ? 0 : best;
 }
 
 Val pack_conv(ir::Builder& b, const Node& conv) {
   Val weights = conv.inputs[1];
   Attributes attributes = conv.attributes();
   const int64_t groups = attributes.integer("groups");
-  const bool is_depthwise = groups > 1 && weights->dim(-2) == 1;
-  if (is_depthwise) return nullptr;
-  if (const int64_t tile = winograd_tile(conv)) {
+  const Dim rows = floor_div(weights->type.count(), weights->dim(-1));
+  if (groups > 1 && prim::can_interleave(attributes, weights->dim(-2).constant())) {
+    weights = b.reshape(weights, {rows, weights->dim(-1)});
+    attributes.set("weights", "interleaved");
+  } else if (groups > 1 && weights->dim(-2) == 1) {
+    return nullptr;
+  } else if (const int64_t tile = winograd_tile(conv)) {
     weights = winograd_transform(b, weights, tile);
     attributes.set("weights", "winograd");
     attributes.set("tile", tile);
   } else {
-    const Dim rows = floor_div(weights->type.count(), weights->dim(-1));
     weights =
         b.move_axis(b.reshape(weights, {rows, groups, floor_div(weights->dim(-1), groups)}), 1, 0);
     attributes.set("weights", "panels");
   }
   Vals inputs = conv.inputs;
-  inputs[1] = pack(b, weights);
+  inputs[1] = ir::pack_panels(b, weights);
   return b.apply(prim::kConv, std::move(inputs), std::move(attributes), conv.dims);
 }
 
@@ -112,7 +103,7 @@ Val pack_matmul(ir::Builder& b, const Node& matmul) {
   Attributes attributes = matmul.attributes();
   attributes.set("packed_columns", matrix[1].constant());
   Vals inputs = matmul.inputs;
-  inputs[1] = pack(b, b.reshape(weights, matrix));
+  inputs[1] = ir::pack_panels(b, b.reshape(weights, matrix));
   return b.apply(prim::kMatMul, std::move(inputs), std::move(attributes));
 }
 
@@ -121,6 +112,7 @@ Val pack_matmul(ir::Builder& b, const Node& matmul) {
 void pack_weights(ir::Module& module) {
   Rewriter::run(module, [](Rewriter& rewriter, Node& node) -> Val {
     if (!node.is(prim::kConv) && !node.is(prim::kMatMul)) return nullptr;
+    if (!rewriter.b.module().targets[node.device].packs_weights) return nullptr;
     Val weights = node.inputs[1];
     if (!weights->is_static || node.output()->is_static || weights->dtype() != DType::kFloat32 ||
         weights->type.count() == 0)

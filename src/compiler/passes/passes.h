@@ -3,19 +3,25 @@
 #pragma once
 
 #include "compiler/ir/ir.h"
+#include "compiler/passes/placement.h"
 #include "program/program.h"
 
 namespace oarlock::passes {
 
 // Everything between import and code generation. Without `optimize`, only dead code elimination and
-// materialize_views(), which are not optional.
-void run_pipeline(ir::Module& module, const Target& target, bool optimize);
+// materialize_views(), which are not optional; and for several devices, place() and
+// fold_constants().
+PlacementLog run_pipeline(ir::Module& module, bool optimize);
 
 // Removes nodes whose outputs and symbols nothing needs.
 void eliminate_dead_code(ir::Module& module);
 
 // Lets operators on half precision hand each other float32. A cast in the model still rounds.
 void widen_half_precision(ir::Module& module);
+
+// Leaves the widening of quantised and half-precision weights to the products and lookups that read
+// them.
+void keep_weights_narrow(ir::Module& module);
 
 // Moves reshapes ahead of the transposes and slices that they follow, so that those stay views.
 void simplify_views(ir::Module& module);
@@ -24,6 +30,9 @@ void eliminate_common_subexpressions(ir::Module& module);
 
 // Finds layer and RMS norms, GELU and SiLU where they are spelled out.
 void recognize_functions(ir::Module& module);
+
+// Makes one Map of a rotary embedding that swaps the halves of each head.
+void recognize_rotations(ir::Module& module);
 
 void recognize_attention(ir::Module& module);
 
@@ -47,10 +56,14 @@ void fuse_epilogues(ir::Module& module);
 // Merges elementwise nodes.
 void fuse_maps(ir::Module& module);
 
-// Rearranges constant weights as the CPU's kernels want them.
+// Rearranges constant weights as the CPU's kernels want them, on the targets that ask for it.
 void pack_weights(ir::Module& module);
 
-// Moves all that depends on constants alone into `prepare`. Only materialize_views() may follow.
+// Joins a convolution with narrow groups and the pointwise ones around it, once they are packed.
+void fuse_separable_convs(ir::Module& module);
+
+// Moves all that depends on constants alone into `prepare`. Only placement and materialize_views()
+// may follow.
 void fold_constants(ir::Module& module);
 
 // Inserts a copy wherever a strided view meets something that needs a dense tensor.

@@ -2,14 +2,19 @@
 
 namespace oarlock::passes {
 
-void run_pipeline(ir::Module& module, const Target& target, bool optimize) {
+PlacementLog run_pipeline(ir::Module& module, bool optimize) {
+  PlacementLog log;
   eliminate_dead_code(module);
+  // From here on the copies keep every pattern within one device.
+  if (module.spans_devices()) place(module, log);
   if (optimize) {
     widen_half_precision(module);
+    keep_weights_narrow(module);
     simplify_views(module);
     eliminate_common_subexpressions(module);
     recognize_functions(module);
     recognize_attention(module);
+    recognize_rotations(module);
     choose_layouts(module);
     fold_padding(module);
     eliminate_common_subexpressions(module);
@@ -20,14 +25,20 @@ void run_pipeline(ir::Module& module, const Target& target, bool optimize) {
     fuse_epilogues(module);
     fuse_maps(module);
     fuse_epilogues(module);
-    if (target.packs_weights) pack_weights(module);
+    pack_weights(module);
+    fuse_separable_convs(module);
     simplify_views(module);
     eliminate_common_subexpressions(module);
+  }
+  if (optimize || module.spans_devices()) {
     fold_constants(module);
     eliminate_dead_code(module);
   }
+  // Again, for what was too large to fold and what the passes have added.
+  if (module.spans_devices()) place(module, log);
   materialize_views(module);
   ir::verify(module);
+  return log;
 }
 
 }  // namespace oarlock::passes

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "compiler/passes/placement.h"
+#include "program/primitives/movement.h"
+
 namespace oarlock::passes {
 namespace {
 
@@ -55,8 +58,9 @@ void Rewriter::sweep(Rule rule) {
     for (ir::Block& inner : node->blocks) Rewriter(b.module(), inner, this).sweep(rule);
     const size_t first_new = nodes_.size();
     b.origins = node->origins;
+    b.device = node->device;
     Val replacement = node->is_pure() ? rule(*this, *node) : nullptr;
-    if (replacement) {
+    if (replacement && (b.device == kHost || is_supported_from(first_new))) {
       replace(*node, replacement, first_new);
     } else {
       nodes_.resize(first_new);
@@ -65,6 +69,13 @@ void Rewriter::sweep(Rule rule) {
   }
   follow_replacements(block_.results);
   block_.nodes = std::move(nodes_);
+}
+
+bool Rewriter::is_supported_from(size_t first_new) const {
+  return std::ranges::all_of(std::span(nodes_).subspan(first_new), [&](const Node* node) {
+    return node->output()->is_static || node->is(prim::kFromDims) ||
+           is_supported(b.module(), *node, node->device);
+  });
 }
 
 void Rewriter::replace(Node& node, Val replacement, size_t first_new) {
@@ -79,6 +90,7 @@ void Rewriter::replace(Node& node, Val replacement, size_t first_new) {
     OARLOCK_ASSERT(old->replacement->dtype() == old->dtype() &&
                    old->replacement->rank() == old->rank());
     old->replacement->uses += std::exchange(old->uses, 0);
+    if (!old->replacement->name) old->replacement->name = old->name;
   }
   // The last new kernel answers for the nodes that it makes unnecessary.
   const auto is_kernel = [](const Node* fresh) { return !fresh->op.primitive->has(kIsView); };

@@ -2,7 +2,8 @@
 //
 // A rule sees each node after those before it have been rewritten, looks back through its inputs,
 // and may build a replacement in its place. Use counts stay exact throughout, and whatever a
-// replacement leaves unused is removed at once.
+// replacement leaves unused is removed at once. A replacement is built on the node's device, and
+// dropped if that lacks a kernel for it.
 #pragma once
 
 #include "compiler/ir/builder.h"
@@ -36,6 +37,7 @@ class Rewriter {
       : b(module, nodes_), block_(block), parent_(parent) {}
 
   void sweep(Rule rule);
+  bool is_supported_from(size_t first_new) const;
   void replace(Node& node, Val replacement, size_t first_new);
   void remove_if_unused(Node* node, ir::Origins* heir);
 

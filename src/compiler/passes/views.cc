@@ -137,12 +137,6 @@ Val reshape_before_slice(ir::Builder& b, const Node& sliced, const Dims& shape) 
 
 }  // namespace
 
-bool moves_nothing(const Dims& shape, const Ints& perm) {
-  Ints moved = perm;
-  std::erase_if(moved, [&](int64_t axis) { return shape[axis] == 1; });
-  return std::ranges::is_sorted(moved);
-}
-
 Ints inverse(const Ints& perm) {
   Ints result(perm.size());
   for (int64_t axis = 0; axis < std::ssize(perm); ++axis) result[perm[axis]] = axis;

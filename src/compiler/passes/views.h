@@ -2,11 +2,9 @@
 #pragma once
 
 #include "compiler/passes/rewriter.h"
+#include "program/primitives/view_density.h"
 
 namespace oarlock::passes {
-
-// Whether a transpose of this shape moves only axes of size 1, and so no element.
-bool moves_nothing(const Dims& shape, const Ints& perm);
 
 Ints inverse(const Ints& perm);
 

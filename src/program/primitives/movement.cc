@@ -140,7 +140,11 @@ Types infer_from_dims(ShapeContext& c) {
   c.require_inputs(0, 0);
   const Dims shape = checked_sizes(c, to_dims(c.attributes.ints("shape")));
   c.require_dims(product(shape).constant());
-  return {Type::tensor(c.attributes.dtype("dtype"), shape)};
+  const DType dtype = c.attributes.dtype("dtype");
+  if (!is_integer(dtype) && dtype != DType::kBool) {
+    fail(ErrorKind::kModel, "sizes are integers, not {}", name_of(dtype));
+  }
+  return {Type::tensor(dtype, shape)};
 }
 
 }  // namespace

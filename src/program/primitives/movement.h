@@ -20,7 +20,7 @@ extern const Primitive kSlice;
 // (x); dims: the shape that x is broadcast to.
 extern const Primitive kBroadcast;
 
-// (x...); axis.
+// (x...); axis. The output may have gaps, and its first input may lie in it already.
 extern const Primitive kConcat;
 
 // (x, fill: one element); mode: "constant", "reflect", "edge" or "wrap";

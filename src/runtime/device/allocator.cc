@@ -2,34 +2,20 @@
 
 #include <sys/mman.h>
 
-#include <algorithm>
-#include <array>
-#include <bit>
 #include <cstdlib>
 
+#include "core/growth.h"
+#include "runtime/device/size_classes.h"
 #include "runtime/sched/fork.h"
 
 namespace oarlock {
 namespace {
 
-constexpr size_t kLargest = size_t{1} << 56;
 // From here on a block is a mapping of its own, so freeing it really returns it.
 constexpr size_t kMappedFrom = size_t{128} << 10;
 constexpr size_t kHugePage = size_t{2} << 20;
 // The pool may hold this much, and as much again as is in use.
 constexpr size_t kPooledAllowance = size_t{64} << 20;
-
-// Four classes for each doubling, so at most a fifth of a block is wasted, and that is never
-// touched.
-constexpr size_t kClassCount = size_t{4} * 57;
-
-size_t class_of(size_t size) {
-  const size_t last = std::max(size, kBufferAlignment) - 1;
-  const size_t shift = std::bit_width(last) - 3;
-  return 4 * shift + (last >> shift) - 4;
-}
-
-size_t capacity_of(size_t size_class) { return (size_class % 4 + 5) << (size_class / 4); }
 
 // Weights and activations are swept through whole, and huge pages save most of the TLB misses.
 std::byte* map_pages(size_t size) {
@@ -48,9 +34,9 @@ std::byte* map_pages(size_t size) {
 
 }  // namespace
 
-class HostAllocator::Block final : public Buffer {
+class HostAllocator::Block final : public GrowableBuffer {
  public:
-  explicit Block(size_t capacity) : Buffer(nullptr, 0) {
+  explicit Block(size_t capacity) : GrowableBuffer(nullptr, 0) {
     void* memory = nullptr;
     if (capacity >= kMappedFrom) {
       memory = map_pages(capacity);
@@ -79,11 +65,9 @@ class HostAllocator::Pool {
  public:
   Block* take(size_t size_class) {
     const std::lock_guard lock(mutex_);
-    Shelf& shelf = shelves_[size_class];
-    shelf.last_wanted = ++clock_;
-    if (!shelf.first) return nullptr;
-    used_ += shelf.first->size();
-    return unshelve(shelf);
+    Block* block = shelves_.take(size_class);
+    if (block) used_ += block->size();
+    return block;
   }
 
   void count_new(const Block& block) {
@@ -95,8 +79,7 @@ class HostAllocator::Pool {
     const std::lock_guard lock(mutex_);
     const size_t size = block->size();
     used_ -= size;
-    pooled_ += size;
-    block->next = std::exchange(shelves_[class_of(size)].first, block);
+    shelves_.put(block);
     // One block always fits, however large: the next run is likely to want it again.
     shrink_to(is_closed_ ? 0 : kPooledAllowance + used_ + size);
   }
@@ -109,47 +92,31 @@ class HostAllocator::Pool {
 
   size_t bytes_held() {
     const std::lock_guard lock(mutex_);
-    return used_ + pooled_;
+    return used_ + shelves_.bytes();
   }
 
  private:
-  struct Shelf {
-    Block* first = nullptr;
-    uint64_t last_wanted = 0;
-  };
-
-  Block* unshelve(Shelf& shelf) {
-    pooled_ -= shelf.first->size();
-    return std::exchange(shelf.first, shelf.first->next);
-  }
-
-  // Frees the sizes that have not been wanted for longest.
   void shrink_to(size_t limit) {
-    while (pooled_ > limit) {
-      const auto staleness = [](const Shelf& shelf) {
-        return shelf.first ? shelf.last_wanted : ~uint64_t{0};
-      };
-      Shelf& stalest = *std::ranges::min_element(shelves_, {}, staleness);
-      while (stalest.first && pooled_ > limit) delete unshelve(stalest);
-    }
+    shelves_.shrink_to(limit, [](Block* block) { delete block; });
   }
 
   ForkSafeMutex mutex_;
-  std::array<Shelf, kClassCount> shelves_;
-  uint64_t clock_ = 0;
+  Shelves<Block> shelves_;
   size_t used_ = 0;
-  size_t pooled_ = 0;
   bool is_closed_ = false;
 };
 
-void HostAllocator::Block::dispose() noexcept { std::exchange(pool, nullptr)->give_back(this); }
+void HostAllocator::Block::dispose() noexcept {
+  forget_lines();
+  std::exchange(pool, nullptr)->give_back(this);
+}
 
 HostAllocator::HostAllocator() : pool_(std::make_shared<Pool>()) {}
 HostAllocator::~HostAllocator() { pool_->trim(true); }
 
 Ref<Buffer> HostAllocator::allocate(size_t size) {
-  if (size > kLargest) fail_to_allocate(size);
-  const size_t size_class = class_of(size);
+  if (size > kLargestBlock) fail_to_allocate(size);
+  const size_t size_class = size_class_of(size);
   Block* block = pool_->take(size_class);
   if (!block) {
     auto fresh = std::make_unique<Block>(capacity_of(size_class));

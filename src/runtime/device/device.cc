@@ -2,6 +2,15 @@
 
 namespace oarlock {
 
+void Queue::transfer(std::span<const Transfer> transfers, Event& done) noexcept {
+  if (transfers.empty()) return done.complete();
+  done.fail({ErrorKind::kInternal, "a device without memory of its own was asked to transfer"});
+}
+
+void Queue::drain(std::span<const Transfer> downloads, Event& done) noexcept {
+  transfer(downloads, done);
+}
+
 double Dispatch::bytes_moved() const {
   if (plan.bytes >= 0) return plan.bytes;
   double bytes = 0;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "core/memory_space.h"
 #include "program/region.h"
 #include "runtime/device/allocator.h"
 #include "runtime/device/kernel.h"
@@ -27,22 +28,41 @@ struct Dispatch {
   Error blame(const Error& error) const;
 };
 
-// Kernels to run in order: a chain, or a whole region. All of it stays valid until they have run.
+// Kernels to run in order: a chain, or a whole region. All of it stays valid until `done`.
 struct Submission {
   std::span<const Dispatch> dispatches;
   std::span<const int32_t> order;  // Indices into `dispatches`.
   StringPool& strings;
 };
 
+// Between the host and a device, in either direction.
+struct Transfer {
+  BufferSlice source;
+  BufferSlice target;
+  size_t bytes = 0;
+};
+
 // Belongs to one execution state, and holds the scratch memory of its kernels. The workers of that
 // state's run may submit at the same time; such submissions do not depend on each other.
+//
+// No call waits for the device. `done` is completed or failed exactly once, from any thread and
+// possibly before the call returns. It means that the host may go on: what the work reads of host
+// memory has been read, and what it writes there has been written. The rest may still be under way.
+// The queue then holds on to the buffers, and later work on this queue sees its effects. If it
+// fails, the next event that has to wait for the device fails.
 class Queue {
  public:
   virtual ~Queue() = default;
 
-  // Never waits for the device. `done` is completed or failed exactly once, from any thread and
-  // possibly before this returns. `worker` may be used only until it returns.
+  // `worker` may be used only until this returns.
   virtual void submit(const Submission& submission, Worker& worker, Event& done) noexcept = 0;
+
+  // Only for a device with a memory space. `transfers` stays valid until `done`.
+  virtual void transfer(std::span<const Transfer> transfers, Event& done) noexcept;
+
+  // Carries out `downloads`, and completes when nothing on this queue is under way any more. Every
+  // run that has used a device with a memory space ends with this, whether or not it has failed.
+  virtual void drain(std::span<const Transfer> downloads, Event& done) noexcept;
 };
 
 // Thread-safe.
@@ -55,6 +75,8 @@ class Device {
   virtual std::unique_ptr<Kernel> create_kernel(const KernelRequest& request) const = 0;
   virtual std::unique_ptr<Queue> create_queue(int threads) = 0;
   virtual Allocator& allocator() = 0;
+  // Null if its kernels work in the host's memory.
+  virtual MemorySpace* space() { return nullptr; }
 };
 
 // "node 'name': message", unless the error is not about the work of any node.

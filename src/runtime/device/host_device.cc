@@ -1,5 +1,7 @@
 #include "runtime/device/host_device.h"
 
+#include "program/primitives/movement.h"
+#include "program/primitives/placement.h"
 #include "runtime/sched/clock.h"
 
 namespace oarlock {
@@ -50,6 +52,10 @@ class HostQueue final : public Queue {
 }  // namespace
 
 std::unique_ptr<Kernel> HostDevice::create_kernel(const KernelRequest& request) const {
+  if (request.op.is(prim::kDeviceCopy)) {  // It shares the host's memory.
+    static const Operation copy{&prim::kCopy, {}};
+    return create_kernel({copy, request.inputs, request.outputs});
+  }
   std::unique_ptr<Kernel> kernel = kernels_(request);
   if (!kernel)
     fail(ErrorKind::kDevice, "{} has no kernel for {}", name_, request.op.primitive->name);

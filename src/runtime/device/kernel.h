@@ -16,6 +16,7 @@
 
 namespace oarlock {
 
+class Queue;
 class StringPool;
 
 // What is known when a kernel is created. The operation outlives the kernel; the spans do not.
@@ -59,6 +60,7 @@ struct KernelArgs {
   BufferSlice scratch;  // Aligned to kBufferAlignment; its contents do not last between runs.
   Parallel& parallel;
   StringPool& strings;
+  Queue* queue = nullptr;  // Set by a queue whose kernels enqueue their work on it.
 
   template <class T = std::byte>
   const T* in(size_t index) const {

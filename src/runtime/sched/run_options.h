@@ -1,9 +1,10 @@
-// How a run can be stopped.
+// How a run can be stopped, and where its results go.
 #pragma once
 
 #include <atomic>
 #include <memory>
 #include <optional>
+#include <vector>
 
 namespace oarlock {
 
@@ -23,6 +24,8 @@ struct RunOptions {
   // Called every 20 ms or so of a synchronous run, on the calling thread only. True cancels the
   // run.
   bool (*is_interrupted)() = nullptr;
+  // By position: the results to leave where they were computed. The rest come to the host.
+  std::vector<bool> resident;
 };
 
 }  // namespace oarlock

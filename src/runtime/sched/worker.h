@@ -18,6 +18,9 @@ class Tracer {
   virtual ~Tracer() = default;
   // The work ended just now. `helping`: on tiles of a kernel that another thread runs.
   virtual void record(const Dispatch& dispatch, int64_t start_ns, bool helping) = 0;
+  // The VM has handed a queue a copy of a value, to or from the device with this index.
+  virtual void record_transfer(int32_t /*device*/, bool /*is_upload*/, size_t /*bytes*/,
+                               int64_t /*start_ns*/) {}
 };
 
 class alignas(64) Worker final : public Parallel {

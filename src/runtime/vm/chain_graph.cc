@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "program/placement.h"
+
 namespace oarlock {
 namespace {
 
@@ -39,8 +41,13 @@ ChainGraph::ChainGraph(const Region& region, std::span<const Dispatch> dispatche
     : region_(region), dispatches_(dispatches), workspace_(workspace) {
   for (const Chain& chain : region.chains) {
     tasks_.emplace_back(*this, chain);
-    if (chain.predecessor_count == 0) roots_.push_back(&tasks_.back());
+    if (chain.predecessor_count == 0)
+      roots_.insert(is_on_host(chain) ? roots_.end() : roots_.begin(), &tasks_.back());
   }
+}
+
+bool ChainGraph::is_on_host(const Chain& chain) const {
+  return region_.steps[chain.steps[0]].device == kHost;
 }
 
 bool ChainGraph::plan() {
@@ -96,7 +103,8 @@ void ChainGraph::run_from(ChainTask* task, Worker& worker) {
     for (const int32_t index : task->chain.successors) {
       ChainTask& next = tasks_[index];
       if (next.waiting_for.fetch_sub(1, std::memory_order_acq_rel) != 1) continue;
-      if (kept.empty() || (next.cost < kTinyChainNs && kept.size() < kMostKept)) {
+      const bool is_quick = next.cost < kTinyChainNs || !is_on_host(next.chain);
+      if (kept.empty() || (is_quick && kept.size() < kMostKept)) {
         kept.push_back(&next);
       } else {
         team.post(next, &worker);

@@ -38,6 +38,8 @@ class ChainGraph {
     double earliest_start = 0;
   };
 
+  // Another device's chain is only submitted, and goes first so that the host works beside it.
+  bool is_on_host(const Chain& chain) const;
   void run_from(ChainTask* task, Worker& worker);
 
   const Region& region_;

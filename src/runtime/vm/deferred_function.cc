@@ -6,6 +6,8 @@
 #include "base/mapped_file.h"
 #include "core/strings.h"
 #include "runtime/vm/executable.h"
+#include "runtime/vm/transfers.h"
+#include "runtime/weights/bound_weights.h"
 
 namespace oarlock {
 namespace {
@@ -17,6 +19,8 @@ void state_number(int64_t number, Sink sink) {
 }
 
 void state_tensor(const Tensor& tensor, Knowledge level, Sink sink) {
+  if (level == Knowledge::kContents && tensor.buffer->space())
+    return state_tensor(copy_to(tensor, nullptr), level, sink);
   state_number(static_cast<int64_t>(tensor.dtype()) | int64_t{tensor.rank()} << 8, sink);
   if (level < Knowledge::kShape) return;
   for (const int64_t size : tensor.shape()) state_number(size, sink);
@@ -46,6 +50,13 @@ void state_facts(std::span<const Value> arguments, std::span<const Knowledge> kn
   }
 }
 
+bool reads_device(std::span<const Value> arguments, std::span<const Knowledge> knowledge) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (knowledge[i] == Knowledge::kContents && lies_outside(arguments[i], nullptr)) return true;
+  }
+  return false;
+}
+
 bool has_facts(std::span<const Value> arguments, std::span<const Knowledge> knowledge,
                std::string_view facts) {
   bool same = true;
@@ -58,40 +69,66 @@ bool has_facts(std::span<const Value> arguments, std::span<const Knowledge> know
 
 }  // namespace
 
-std::shared_ptr<Executable> DeferredFunction::resolve(std::span<const Value> arguments) {
-  const auto find = [&]() -> std::shared_ptr<Executable> {
-    const auto fits = [&](const Entry& entry) {
-      return has_facts(arguments, entry.knowledge, entry.facts);
-    };
-    const auto found = std::ranges::find_if(entries_, fits);
-    if (found == entries_.end()) return nullptr;
-    std::rotate(entries_.begin(), found, found + 1);
-    return entries_[0].executable;
+std::shared_ptr<Executable> DeferredFunction::find_locked(std::span<const Value> arguments,
+                                                          bool may_wait) {
+  const auto fits = [&](const Entry& entry) {
+    return (may_wait || !reads_device(arguments, entry.knowledge)) &&
+           has_facts(arguments, entry.knowledge, entry.facts);
   };
+  const auto found = std::ranges::find_if(entries_, fits);
+  if (found == entries_.end()) return nullptr;
+  std::rotate(entries_.begin(), found, found + 1);
+  return entries_[0].executable;
+}
+
+std::shared_ptr<Executable> DeferredFunction::find(std::span<const Value> arguments) {
+  const std::lock_guard lock(mutex_);
+  return find_locked(arguments, false);
+}
+
+bool DeferredFunction::reads_contents(size_t argument) {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(entries_, [&](const Entry& entry) {
+    return entry.knowledge[argument] == Knowledge::kContents;
+  });
+}
+
+std::shared_ptr<Executable> DeferredFunction::resolve(std::span<const Value> arguments) {
   {
     const std::lock_guard lock(mutex_);
-    if (auto executable = find()) return executable;
+    if (auto executable = find_locked(arguments, true)) return executable;
   }
   // Compiled and, if it comes to that, destroyed outside the lock. Threads that race each compile.
   Entry entry = compile(arguments);
   const std::lock_guard lock(mutex_);
-  if (auto executable = find()) return executable;
+  if (auto executable = find_locked(arguments, true)) return executable;
   if (entries_.size() < kCapacity) entries_.emplace_back();
   std::swap(entries_.back(), entry);
   std::rotate(entries_.begin(), entries_.end() - 1, entries_.end());
   return entries_[0].executable;
 }
 
+void DeferredFunction::inherit(DeferredFunction& earlier, WeightChange& change) {
+  {
+    const std::lock_guard lock(earlier.mutex_);
+    entries_ = earlier.entries_;
+  }
+  for (Entry& entry : entries_) entry.executable = entry.executable->updated(change);
+  std::erase_if(entries_, [](const Entry& entry) { return !entry.executable; });
+}
+
 DeferredFunction::Entry DeferredFunction::compile(std::span<const Value> arguments) const {
   for (const auto& file : environment_.files) file->check_unchanged();
   auto source = std::make_shared<DeferredGraph>();
-  source->graph = graph_;
+  source->graph = weights_ ? weights_->apply_to(graph_) : graph_;
   std::vector<Value> call{std::shared_ptr<Object>(std::move(source))};
   call.insert(call.end(), arguments.begin(), arguments.end());
   const Value result = environment_.functions.find(kSpecializeFunction)(call);
   const auto& specialization = dynamic_cast<const Specialization&>(*result.as_object());
 
-  Entry entry{specialization.knowledge, {}, Executable::load(specialization.program, environment_)};
+  Entry entry{specialization.knowledge,
+              {},
+              Executable::load(specialization.program, environment_, weights_)};
   state_facts(arguments, entry.knowledge, [&](std::string_view bytes) { entry.facts += bytes; });
   return entry;
 }

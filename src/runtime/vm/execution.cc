@@ -5,6 +5,8 @@
 
 #include "base/element.h"
 #include "runtime/sched/fork.h"
+#include "runtime/vm/results.h"
+#include "runtime/vm/sequence_builtins.h"
 
 namespace oarlock {
 namespace {
@@ -32,18 +34,9 @@ int64_t size_of_axis(const Tensor& tensor, int axis) {
   return tensor.shape()[axis];
 }
 
-// Makes a result the caller's own: not an input, a weight, another result, or a sliver that would
-// pin a large buffer.
-void detach(Value& value) {
-  if (value.is_list()) std::ranges::for_each(value.mutable_list(), detach);
-  if (!value.is_tensor()) return;
-  Tensor& tensor = value.mutable_tensor();
-  const Buffer& buffer = *tensor.buffer;
-  const bool is_sliver = buffer.size() > 2 * tensor.layout.bytes() + 4096;
-  if (buffer.is_borrowed() || !buffer.has_one_owner() || is_sliver ||
-      tensor.dtype() == DType::kString) {
-    tensor = tensor.clone();
-  }
+bool holds_strings(const Value& value) {
+  if (value.is_list()) return !value.as_list().empty() && holds_strings(value.as_list()[0]);
+  return value.is_tensor() && value.as_tensor().dtype() == DType::kString;
 }
 
 // Weights are prepared largest first. What the earlier ones needed is given back as the later ones
@@ -103,7 +96,12 @@ Execution::Frame& Execution::frame_for(Frames& frames,
 }
 
 void Execution::enter(const std::shared_ptr<Executable>& executable, const Function& function,
-                      std::span<const Value> arguments) {
+                      std::span<const Value> arguments, const RunOptions& options) {
+  options_ = &options;
+  input_buffers_.clear();
+  for (size_t i = 0; !options.resident.empty() && i < arguments.size(); ++i) {
+    if (arguments[i].is_tensor()) input_buffers_.push_back(arguments[i].as_tensor().buffer.get());
+  }
   frame_ = &frame_for(entry_frames_, executable, function);
   const size_t count = std::min<size_t>(arguments.size(), function.parameter_count);
   std::copy_n(arguments.begin(), count, frame_->registers.begin());
@@ -120,7 +118,7 @@ void Execution::run(const std::shared_ptr<Executable>& executable, const Functio
   }
   team_->control().begin(options, nullptr);
   team_->tracer = tracer;
-  enter(executable, function, arguments);
+  enter(executable, function, arguments, options);
   team_->run_to_end(*this);
   if (std::optional<Error> error = team_->control().take_error()) {
     results_.clear();
@@ -137,7 +135,8 @@ void Execution::start(const std::shared_ptr<Executable>& executable, const Funct
   const Ref team(new Team(workspace_.environment.pool, workspace_.environment.threads, false));
   async_options_ = options;
   team->control().begin(async_options_, &closing);
-  enter(executable, function, arguments);
+  enter(executable, function, arguments, async_options_);
+  std::ranges::copy_if(arguments, std::back_inserter(string_inputs_), holds_strings);
   arguments.clear();
   done_ = std::move(done);
   async_team_ = team;
@@ -148,14 +147,24 @@ void Execution::run(Worker& worker) noexcept {
   Team& team = worker.team();
   try {
     if (launched_) std::exchange(launched_, nullptr)->release();
-    if (!worker.should_stop() && interpret(worker)) return;
+    if (transfers_.is_pending() && transfers_.flush(worker, *this)) return;
+    if (frame_ && !worker.should_stop() && interpret(worker)) return;
   } catch (...) {
-    const int32_t source = frame_ ? frame_->next[-1].source : -1;
+    const bool has_begun = frame_ && frame_->next != frame_->function.code.data();
+    const int32_t source = has_begun ? frame_->next[-1].source : -1;
     const Error error = current_error();
     team.control().stop(
         frame_ ? blame_node(error, frame_->executable->program().source_names, source) : error);
   }
   unwind();
+  if (workspace_.has_spaces) {
+    transfers_.forget_copies();
+    transfers_.drain();
+    if (transfers_.is_pending() && transfers_.flush(worker, *this)) return;
+  }
+  detach_results(team);
+  workspace_.strings.clear();
+  string_inputs_.clear();
   // Once the team has finished, a caller may already be using this object for its next run.
   const Completion done = std::exchange(done_, nullptr);
   async_team_ = {};
@@ -166,13 +175,27 @@ void Execution::run(Worker& worker) noexcept {
   done(std::exchange(results_, {}), std::move(error));
 }
 
+bool Execution::is_resident(size_t result) const {
+  return result < options_->resident.size() && options_->resident[result];
+}
+
+void Execution::detach_results(Team& team) noexcept {
+  if (team.control().is_stopped()) return;
+  try {
+    for (size_t i = 0; i < results_.size(); ++i)
+      detach(results_[i], is_resident(i), input_buffers_);
+  } catch (...) {
+    team.control().stop(current_error());
+  }
+}
+
 void Execution::unwind() {
   if (launched_) std::exchange(launched_, nullptr)->release();
   for (; frame_; frame_ = frame_->caller) {
     for (Value& value : frame_->registers) value.reset();
   }
   arguments_.clear();
-  workspace_.strings.clear();
+  is_call_waiting_ = false;
 }
 
 // Runs until the outermost function returns or the run is stopped. True if it is suspended instead.
@@ -186,6 +209,19 @@ bool Execution::interpret(Worker& worker) {
     switch (i.opcode) {
       case Opcode::kLaunch:
         if (launch(i.a, worker)) return true;
+        if (worker.team().control().is_stopped()) return false;
+        break;
+      case Opcode::kToDevice:
+      case Opcode::kInvoke:
+        if (i.opcode == Opcode::kInvoke) {
+          invoke(i);
+        } else {
+          if (i.a != i.b) r[i.a] = r[i.b];
+          transfers_.move(r[i.a], i.c);
+          if (frame.next->opcode == Opcode::kToDevice) break;  // They go together.
+        }
+        if (!transfers_.is_pending()) break;
+        if (transfers_.flush(worker, *this)) return true;
         if (worker.team().control().is_stopped()) return false;
         break;
       case Opcode::kJump:
@@ -209,11 +245,10 @@ bool Execution::interpret(Worker& worker) {
       case Opcode::kSetSlot: s[i.a] = i.b; break;
       case Opcode::kIncrement: ++s[i.a]; break;
       case Opcode::kSizeOf: s[i.a] = size_of_axis(r[i.b].as_tensor(), i.c); break;
-      case Opcode::kReadElement: s[i.a] = read_element(r[i.b].as_tensor(), i.c); break;
-      case Opcode::kReadScalar: s[i.a] = read_scalar(r[i.b].as_tensor()); break;
-      case Opcode::kInvoke: invoke(i); break;
+      case Opcode::kReadElement: s[i.a] = read_element(host_tensor(r[i.b]), i.c); break;
+      case Opcode::kReadScalar: s[i.a] = read_scalar(host_tensor(r[i.b])); break;
       case Opcode::kReturn: return_from(frame.function.lists[i.a]); break;
-      default: execute_rare(i);
+      default: execute_rare(i, worker);
         // clang-format on
     }
   }
@@ -224,17 +259,19 @@ bool Execution::launch(int32_t region, Worker& worker) {
   std::unique_ptr<RegionState>& state = frame_->regions[region];
   if (!state) {
     Executable& executable = *frame_->executable;
-    state = std::make_unique<RegionState>(frame_->function.regions[region], executable.program(),
-                                          executable.globals(), workspace_);
+    const bool is_entry = !frame_->caller && &frame_->function == &executable.program().main;
+    state = std::make_unique<RegionState>(
+        frame_->function.regions[region], executable.program(), executable.globals(), workspace_,
+        is_entry ? &executable.growth().regions[region] : nullptr);
   }
   launched_ = state.get();
-  state->bind(frame_->registers, frame_->slots);
+  state->bind(frame_->registers, frame_->slots, options_->resident);
   if (state->launch(worker, *this)) return true;
   std::exchange(launched_, nullptr)->release();
   return false;
 }
 
-void Execution::execute_rare(const Instruction& i) {
+void Execution::execute_rare(const Instruction& i, Worker& worker) {
   std::vector<Value>& r = frame_->registers;
   Executable& executable = *frame_->executable;
   const Program& program = executable.program();
@@ -254,14 +291,14 @@ void Execution::execute_rare(const Instruction& i) {
       arguments_.clear();
       break;
     case Opcode::kLoadConstant:
-      r[i.a] = load_constant(program.constants[i.b].tensor, allocator);
+      r[i.a] = load_constant(executable.constant(i.b), allocator, worker);
       break;
     case Opcode::kStoreGlobal:
       shed_temporaries(workspace_, r[i.b].as_tensor().layout.bytes());
-      executable.globals().store(i.a, r[i.b].as_tensor());
+      executable.globals().store(i.a, r[i.b].as_tensor(), worker);
       break;
     case Opcode::kStoreConstant:
-      executable.globals().store(i.a, program.constants[i.b].tensor);
+      executable.store_constant(i.a, i.b, worker);
       break;
     default:
       OARLOCK_ASSERT(i.opcode == Opcode::kFail);
@@ -269,11 +306,31 @@ void Execution::execute_rare(const Instruction& i) {
   }
 }
 
+// Null if there are transfers to wait for first.
+std::shared_ptr<Executable> Execution::resolve_on_devices(DeferredFunction& function) {
+  if (auto executable = function.find(arguments_)) return executable;
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    if (function.reads_contents(i)) transfers_.move(arguments_[i], kHost);
+  }
+  // The compiler may read any argument.
+  const auto is_on_device = [](const Value& value) { return lies_outside(value, nullptr); };
+  if (!transfers_.is_pending() && std::ranges::any_of(arguments_, is_on_device)) transfers_.drain();
+  return transfers_.is_pending() ? nullptr : function.resolve(arguments_);
+}
+
 void Execution::invoke(const Instruction& i) {
-  for (const int32_t argument : frame_->function.lists[i.c])
-    arguments_.push_back(std::exchange(frame_->registers[argument], {}));
+  if (!is_call_waiting_) {
+    for (const int32_t argument : frame_->function.lists[i.c])
+      arguments_.push_back(std::exchange(frame_->registers[argument], {}));
+  }
+  DeferredFunction& function = frame_->executable->deferred(i.b);
   const std::shared_ptr<Executable> executable =
-      frame_->executable->deferred(i.b).resolve(arguments_);
+      workspace_.has_spaces ? resolve_on_devices(function) : function.resolve(arguments_);
+  is_call_waiting_ = !executable;
+  if (is_call_waiting_) {
+    frame_->next = &i;
+    return;
+  }
   Frame& callee = frame_for(frame_->callees[i.b], executable, executable->program().main);
   OARLOCK_ASSERT(std::ssize(arguments_) == callee.function.parameter_count);
   std::ranges::move(arguments_, callee.registers.begin());
@@ -293,7 +350,9 @@ void Execution::return_from(const Indices& results) {
   }
   for (Value& value : frame.registers) value.reset();
   frame_ = frame.caller;
-  if (!frame_) std::ranges::for_each(results_, detach);
+  for (size_t i = 0; !frame_ && workspace_.has_spaces && i < results_.size(); ++i) {
+    if (!is_resident(i)) transfers_.move(results_[i], kHost);
+  }
 }
 
 }  // namespace oarlock

@@ -1,6 +1,7 @@
 #include "runtime/vm/profiler.h"
 
 #include "base/text.h"
+#include "program/primitives/placement.h"
 #include "runtime/sched/clock.h"
 
 namespace oarlock {
@@ -37,7 +38,8 @@ int Profiler::kernel_index(const Dispatch& dispatch) {
   const auto [entry, is_new] = kernels_.try_emplace(dispatch.step, profile_.kernels.size());
   if (is_new) {
     KernelProfile& kernel = profile_.kernels.emplace_back();
-    kernel.kernel = dispatch.kernel->name();
+    const bool is_copy = dispatch.step->op.is(prim::kDeviceCopy);
+    kernel.kernel = is_copy ? prim::kDeviceCopy.name : dispatch.kernel->name();
     kernel.backend = dispatch.kernel->backend();
     kernel.device = environment_.devices[dispatch.step->device]->name();
     for (const int32_t source : dispatch.step->sources)
@@ -47,20 +49,43 @@ int Profiler::kernel_index(const Dispatch& dispatch) {
   return entry->second;
 }
 
+void Profiler::add_span(int kernel, bool helping, int64_t start_ns, double duration) {
+  const int thread =
+      threads_.try_emplace(std::this_thread::get_id(), threads_.size()).first->second;
+  if (profile_.spans.size() < kMostSpans)
+    profile_.spans.push_back({kernel, thread, helping, seconds(start_ns - origin_ns_), duration});
+}
+
+void Profiler::record_transfer(int32_t device, bool is_upload, size_t bytes, int64_t start_ns) {
+  const double duration = seconds(now_ns() - start_ns);
+  const std::lock_guard lock(mutex_);
+  const auto [entry, is_new] = transfers_.try_emplace({device, is_upload}, profile_.kernels.size());
+  if (is_new) {
+    const std::string name(environment_.devices[device]->name());
+    profile_.kernels.push_back(
+        {is_upload ? "upload" : "download", name.substr(0, name.find(':')), name});
+    last_shapes_.emplace_back();
+  }
+  add_span(entry->second, false, start_ns, duration);
+  KernelProfile& row = profile_.kernels[entry->second];
+  ++row.calls;
+  row.seconds += duration;
+  row.bytes += static_cast<double>(bytes);
+}
+
 void Profiler::record(const Dispatch& dispatch, int64_t start_ns, bool helping) {
   const double duration = seconds(now_ns() - start_ns);
   const std::lock_guard lock(mutex_);
   const int index = kernel_index(dispatch);
-  const int thread =
-      threads_.try_emplace(std::this_thread::get_id(), threads_.size()).first->second;
-  if (profile_.spans.size() < kMostSpans)
-    profile_.spans.push_back({index, thread, helping, seconds(start_ns - origin_ns_), duration});
+  add_span(index, helping, start_ns, duration);
   if (helping) return;
   KernelProfile& kernel = profile_.kernels[index];
   ++kernel.calls;
   kernel.seconds += duration;
   kernel.flops += dispatch.plan.flops;
-  kernel.bytes += dispatch.bytes_moved();
+  kernel.bytes += dispatch.step->op.is(prim::kDeviceCopy)
+                      ? static_cast<double>(dispatch.shapes.outputs[0].bytes())
+                      : dispatch.bytes_moved();
   if (remember_shapes(dispatch.shapes, last_shapes_[index])) {
     kernel.shapes =
         shapes_text(dispatch.shapes.inputs) + " -> " + shapes_text(dispatch.shapes.outputs);

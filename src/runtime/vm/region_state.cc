@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/math.h"
+#include "program/primitives/placement.h"
 
 namespace oarlock {
 
@@ -18,7 +19,7 @@ Ref<Buffer> BufferRecycler::take(size_t size, Allocator& allocator) {
 }
 
 RegionState::RegionState(const Region& region, const Program& program, const WeightStore& globals,
-                         Workspace& workspace)
+                         Workspace& workspace, const GrowthPlan::InRegion* growth)
     : region_(region),
       program_(program),
       workspace_(workspace),
@@ -35,14 +36,53 @@ RegionState::RegionState(const Region& region, const Program& program, const Wei
     layouts_[index].dtype = tensor.dtype;
     layouts_[index].shape.resize(tensor.shape.size());
     if (tensor.storage == Storage::kRegister) register_tensors_.push_back(index);
-    if (tensor.storage == Storage::kOwned) owned_tensors_.push_back({index, {}, {}});
+    if (tensor.storage == Storage::kOwned) owned_tensors_.push_back({index, {}, {}, {}});
     if (tensor.storage == Storage::kGlobal)
       roots_[index] = {globals[tensor.index].buffer.get(), globals[tensor.index].offset};
+  }
+  if (growth) follow(*growth);
+  if (workspace.has_spaces) check_spaces();
+  for (const Step& step : region.steps) {
+    if (workspace.spaces[step.device] && std::ranges::count(devices_with_spaces_, step.device) == 0)
+      devices_with_spaces_.push_back(step.device);
   }
   create_dispatches();
   std::iota(serial_order_.begin(), serial_order_.end(), 0);
   if (ChainGraph::may_help(region, workspace.environment.threads))
     graph_.emplace(region, dispatches_, workspace);
+}
+
+void RegionState::follow(const GrowthPlan::InRegion& growth) {
+  gapped_inputs_ = growth.gapped_inputs;
+  if (!growth.caches.empty()) tensor_caches_.resize(region_.tensors.size());
+  for (const GrowthPlan::Cache& cache : growth.caches) {
+    OwnedTensor& owned = *std::ranges::lower_bound(
+        owned_tensors_, region_.steps[cache.step].outputs[0], {}, &OwnedTensor::tensor);
+    tensor_caches_[owned.tensor] = &owned.cache.emplace(cache);
+    caches_.push_back(&owned);
+  }
+  std::ranges::sort(caches_);
+}
+
+// A kernel would take another device's buffer for one of its own.
+void RegionState::check_spaces() const {
+  const auto space_of = [&](int32_t index) {
+    const RegionTensor& root = region_.tensors[region_.tensors[index].root];
+    const bool is_global = root.storage == Storage::kGlobal;
+    return workspace_.spaces[is_global ? program_.globals[root.index].device : root.device];
+  };
+  for (const Step& step : region_.steps) {
+    const MemorySpace* space = workspace_.spaces[step.device];
+    size_t own = 0;
+    size_t on_host = 0;
+    for (const Indices* operands : {&step.inputs, &step.outputs}) {
+      own += std::ranges::count(*operands, space, space_of);
+      on_host += std::ranges::count(*operands, nullptr, space_of);
+    }
+    const bool crosses = space && step.op.is(prim::kDeviceCopy);
+    if (crosses ? own != 1 || on_host != 1 : own != step.inputs.size() + step.outputs.size())
+      fail(ErrorKind::kModel, "the program is malformed: an operand is on the wrong device");
+  }
 }
 
 void RegionState::create_dispatches() {
@@ -93,13 +133,16 @@ void RegionState::create_dispatches() {
   }
 }
 
-void RegionState::bind(std::span<Value> registers, std::span<const int64_t> slots) {
-  bool is_current = is_sized_;
+void RegionState::bind(std::span<Value> registers, std::span<const int64_t> slots,
+                       const std::vector<bool>& resident) {
+  // Where a cache goes depends on more than the sizes, so then it is all laid out each time.
+  const bool had_gaps = std::exchange(has_gaps_, may_have_gaps(registers, resident));
+  bool is_current = is_sized_ && !had_gaps && !has_gaps_;
   for (const Region::Symbol& symbol : region_.symbols) {
     is_current &= integers_[symbol.integer] == slots[symbol.slot];
     integers_[symbol.integer] = slots[symbol.slot];
   }
-  if (!is_current) resize();
+  if (!is_current) resize(registers, resident);
   if (arena_version_ != workspace_.arena_version) place_in_arenas();
 
   for (const int32_t index : register_tensors_) {
@@ -109,14 +152,18 @@ void RegionState::bind(std::span<Value> registers, std::span<const int64_t> slot
       fail(ErrorKind::kInput, "expected a tensor of {}{}, but got {}{}", name_of(expected.dtype),
            to_string(expected.shape), name_of(tensor.dtype()), to_string(tensor.shape()));
     }
+    if (tensor.buffer->space() != workspace_.spaces[region_.tensors[index].device])
+      fail(ErrorKind::kModel, "the program is malformed: a tensor is on the wrong device");
     roots_[index] = {tensor.buffer.get(), tensor.offset};
   }
   for (OwnedTensor& owned : owned_tensors_) {
     const RegionTensor& tensor = region_.tensors[owned.tensor];
     try {
-      owned.buffer =
-          owned.recycler.take(layouts_[owned.tensor].bytes(),
-                              workspace_.environment.devices[tensor.device]->allocator());
+      if (!owned.buffer) {
+        owned.buffer =
+            owned.recycler.take(layouts_[owned.tensor].bytes(),
+                                workspace_.environment.devices[tensor.device]->allocator());
+      }
     } catch (const Error& error) {
       throw blame_node(error, program_.source_names, tensor.source);
     }
@@ -124,6 +171,11 @@ void RegionState::bind(std::span<Value> registers, std::span<const int64_t> slot
   }
   for (const MovingOperand& moving : moving_operands_)
     operand_slices_[moving.operand] = slice_of(moving.tensor);
+  for (const OwnedTensor* owned : caches_) {
+    const Dispatch& dispatch = dispatches_[owned->cache->step()];
+    operand_slices_[first_operand_of(dispatch) + dispatch.inputs.size()].offset +=
+        owned->cache->kept_bytes();
+  }
   for (const Region::Export& out : region_.exports) {
     const BufferSlice slice = slice_of(out.tensor);
     Tensor& tensor = registers[out.target].mutable_tensor();
@@ -142,15 +194,33 @@ BufferSlice RegionState::slice_of(int32_t tensor) const {
   return {root.buffer, root.offset + view_offsets_[tensor]};
 }
 
-void RegionState::resize() {
+bool RegionState::may_have_gaps(std::span<const Value> registers,
+                                const std::vector<bool>& resident) const {
+  const auto is_wanted = [&](const OwnedTensor* owned) {
+    return owned->cache->is_wanted(resident);
+  };
+  const auto has_gaps = [&](int32_t tensor) {
+    return !registers[region_.tensors[tensor].index].as_tensor().layout.is_dense();
+  };
+  return std::ranges::any_of(caches_, is_wanted) || std::ranges::any_of(gapped_inputs_, has_gaps);
+}
+
+void RegionState::resize(std::span<const Value> registers, const std::vector<bool>& resident) {
   // After a failure nothing is known to be up to date.
   const bool is_forced = !std::exchange(is_sized_, false);
   arena_version_ = 0;
   evaluate_sizes();
+  auto gapped = gapped_inputs_.begin();
+  auto cache = caches_.begin();
   for (int32_t tensor = 0; tensor < std::ssize(layouts_); ++tensor) {
     changed_[tensor] = is_forced;
     try {
       lay_out(tensor);
+      if (gapped != gapped_inputs_.end() && *gapped == tensor) take_strides(*gapped++, registers);
+      if (cache != caches_.end() && (*cache)->tensor == tensor) {
+        OwnedTensor& owned = **cache++;
+        place_cache(owned, owned.cache->is_wanted(resident), registers);
+      }
     } catch (const Error& error) {
       throw blame_node(error, program_.source_names, region_.tensors[tensor].source);
     }
@@ -189,12 +259,43 @@ void RegionState::lay_out(int32_t index) {
   changed_[index] |= changed_[view.input];
   view_offsets_[index] = view_offsets_[view.input] +
                          view_rules_[tensor.index].apply(layouts_[view.input], dims, layout);
+  if (const GrowingCache* cache = cache_of(view.input)) cache->spread(index, layout);
+}
+
+// If the register holds another shape, bind() says so before anything runs.
+void RegionState::take_strides(int32_t tensor, std::span<const Value> registers) {
+  const Layout& given = registers[region_.tensors[tensor].index].as_tensor().layout;
+  Layout& layout = layouts_[tensor];
+  if (given.shape == layout.shape && !given.is_dense()) {
+    layout.strides = given.strides;
+  } else {
+    layout.make_dense();
+  }
+  changed_[tensor] = true;
+}
+
+void RegionState::place_cache(OwnedTensor& owned, bool is_wanted,
+                              std::span<const Value> registers) {
+  const int32_t past = region_.steps[owned.cache->step()].inputs[0];
+  Layout& layout = layouts_[owned.tensor];
+  layout.make_dense();
+  changed_[owned.tensor] = changed_[past] = true;
+  owned.cache->leave_plain();
+  if (!is_wanted) return;
+  const Tensor& root = registers[region_.tensors[region_.tensors[past].root].index].as_tensor();
+  owned.buffer = owned.cache->place(
+      layouts_[past], {root.buffer.get(), root.offset + view_offsets_[past]}, layout,
+      workspace_.environment.devices[region_.tensors[owned.tensor].device]->allocator());
+}
+
+size_t RegionState::first_operand_of(const Dispatch& dispatch) const {
+  return dispatch.shapes.inputs.data() - operand_layouts_.data();
 }
 
 void RegionState::prepare(Dispatch& dispatch, bool is_forced) {
   const Step& step = *dispatch.step;
   bool is_stale = is_forced;
-  const size_t first_operand = dispatch.shapes.inputs.data() - operand_layouts_.data();
+  const size_t first_operand = first_operand_of(dispatch);
   for (size_t i = first_operand; i < first_operand + step.inputs.size() + step.outputs.size();
        ++i) {
     if (!changed_[operand_tensors_[i]]) continue;
@@ -207,6 +308,11 @@ void RegionState::prepare(Dispatch& dispatch, bool is_forced) {
     is_stale |= std::exchange(operand_dims_[first_dim + i], value) != value;
   }
   if (!is_stale) return;
+  const GrowingCache* cache = step.outputs.empty() ? nullptr : cache_of(step.outputs[0]);
+  if (cache && cache->kept_bytes() > 0) {
+    cache->drop_kept(operand_layouts_[first_operand],
+                     operand_layouts_[first_operand + step.inputs.size()]);
+  }
   dispatch.is_empty = std::ranges::all_of(dispatch.shapes.outputs,
                                           [](const Layout& output) { return output.count() == 0; });
   try {
@@ -226,6 +332,7 @@ void RegionState::place_in_arenas() {
     if (largest < 0 || layouts_[index].bytes() > layouts_[largest].bytes()) largest = index;
   }
   for (int32_t device = 0; largest >= 0 && device < std::ssize(workspace_.arenas); ++device) {
+    if (std::ranges::find(region_.block_devices, device) == region_.block_devices.end()) continue;
     int64_t total = 0;
     for (size_t block = 0; block < block_offsets_.size(); ++block) {
       if (region_.block_devices[block] != device) continue;
@@ -254,6 +361,7 @@ void RegionState::place_in_arenas() {
 
 bool RegionState::launch(Worker& worker, Work& continuation) {
   if (dispatches_.empty()) return false;
+  for (const int32_t device : devices_with_spaces_) workspace_.is_busy[device] = 1;
   if (runs_as_graph_) {
     graph_->launch(worker, continuation);
     return true;

@@ -11,6 +11,7 @@
 #include "program/primitives/views.h"
 #include "program/program.h"
 #include "runtime/vm/chain_graph.h"
+#include "runtime/vm/growing_cache.h"
 #include "runtime/vm/workspace.h"
 #include "runtime/weights/weight_store.h"
 
@@ -29,11 +30,14 @@ class BufferRecycler {
 
 class RegionState {
  public:
+  // Without `growth`, every tensor that comes in or goes out is dense.
   RegionState(const Region& region, const Program& program, const WeightStore& globals,
-              Workspace& workspace);
+              Workspace& workspace, const GrowthPlan::InRegion* growth = nullptr);
 
   // Gets ready to run, and puts the tensors that it is going to compute in their registers.
-  void bind(std::span<Value> registers, std::span<const int64_t> slots);
+  // `resident` is as in RunOptions.
+  void bind(std::span<Value> registers, std::span<const int64_t> slots,
+            const std::vector<bool>& resident);
 
   // Runs the kernels. True if they are still under way: `continuation` is then posted when they
   // have ended, and the caller must return without touching anything. An error stops the run.
@@ -52,12 +56,22 @@ class RegionState {
     int32_t tensor;
     BufferRecycler recycler;
     Ref<Buffer> buffer;
+    std::optional<GrowingCache> cache;
   };
 
+  void follow(const GrowthPlan::InRegion& growth);
   void create_dispatches();
-  void resize();
+  void check_spaces() const;
+  bool may_have_gaps(std::span<const Value> registers, const std::vector<bool>& resident) const;
+  void resize(std::span<const Value> registers, const std::vector<bool>& resident);
   void evaluate_sizes();
   void lay_out(int32_t tensor);
+  void take_strides(int32_t tensor, std::span<const Value> registers);
+  void place_cache(OwnedTensor& owned, bool is_wanted, std::span<const Value> registers);
+  const GrowingCache* cache_of(int32_t tensor) const {
+    return tensor_caches_.empty() ? nullptr : tensor_caches_[tensor];
+  }
+  size_t first_operand_of(const Dispatch& dispatch) const;
   void prepare(Dispatch& dispatch, bool is_forced);
   void place_in_arenas();
   BufferSlice slice_of(int32_t tensor) const;
@@ -67,6 +81,7 @@ class RegionState {
   Workspace& workspace_;
 
   bool is_sized_ = false;
+  bool has_gaps_ = false;  // As it is laid out now, some tensor may.
   uint64_t arena_version_ = 0;
   std::vector<int64_t> integers_;
   std::vector<ViewRule> view_rules_;
@@ -86,9 +101,13 @@ class RegionState {
   std::vector<Dispatch> dispatches_;
   Indices register_tensors_;
   std::vector<OwnedTensor> owned_tensors_;
+  Indices gapped_inputs_;                           // Ascending.
+  std::vector<OwnedTensor*> caches_;                // By ascending tensor.
+  std::vector<const GrowingCache*> tensor_caches_;  // For each tensor, if there are any.
   std::vector<MovingOperand> moving_operands_;
   std::vector<size_t> block_offsets_;
 
+  Indices devices_with_spaces_;  // That it has steps on.
   Indices serial_order_;
   Event serial_done_;
   std::optional<ChainGraph> graph_;

@@ -19,7 +19,7 @@ void require_count(Arguments arguments, size_t least, size_t most) {
 }
 
 int64_t one_integer(const Value& value, std::string_view what) {
-  const Tensor& tensor = value.as_tensor();
+  const Tensor& tensor = host_tensor(value);
   if (!is_integer(tensor.dtype()) || tensor.count() != 1) {
     fail(ErrorKind::kInput, "{} must be one integer, but is {}{}", what, name_of(tensor.dtype()),
          to_string(tensor.shape()));
@@ -121,15 +121,22 @@ std::vector<int64_t> part_lengths(const Tensor& given, int64_t total) {
   return lengths;
 }
 
+// Not a clone, whose strings would go with it while other tensors still point to them.
+Tensor dense_copy(const Tensor& tensor) {
+  Tensor copy = Tensor::allocate(tensor.dtype(), tensor.shape());
+  copy_to_dense(tensor.layout, tensor.data(), copy.data());
+  return copy;
+}
+
 Value split(Arguments arguments) {
-  const Tensor& whole = arguments[0].as_tensor();
+  const Tensor& whole = host_tensor(arguments[0]);
   const int axis = axis_in(arguments[1], whole.rank());
   const bool keep_axis = one_integer(arguments[2], "keep_axis") != 0;
   Value::List parts;
   Tensor part = whole;
-  for (const int64_t size : part_lengths(arguments[3].as_tensor(), whole.shape()[axis])) {
+  for (const int64_t size : part_lengths(host_tensor(arguments[3]), whole.shape()[axis])) {
     part.layout.shape[axis] = size;
-    Tensor item = part.layout.is_dense() ? part : part.clone();
+    Tensor item = part.layout.is_dense() ? part : dense_copy(part);
     if (!keep_axis && size == 1) {
       Shape& shape = item.layout.shape;
       std::copy(shape.begin() + axis + 1, shape.end(), shape.begin() + axis);
@@ -148,7 +155,7 @@ Shape joined_shape(const Value::List& items, int axis, bool new_axis) {
   int64_t total = 0;
   for (const Value& item : items) {
     require_same_dtype(items[0], item);
-    Shape shape = item.as_tensor().shape();
+    Shape shape = host_tensor(item).shape();
     if (!new_axis && shape.size() == first.size()) {
       total = saturating_add(total, shape[axis]);
       shape[axis] = first[axis];
@@ -184,8 +191,7 @@ Value concat(Arguments arguments) {
       target += bytes;
     }
   }
-  // The items may own their strings, and go before the result does.
-  return result.dtype() == DType::kString ? result.clone() : result;
+  return result;
 }
 
 Value none(Arguments) { return {}; }
@@ -198,6 +204,13 @@ Value get(Arguments arguments) {
 }
 
 }  // namespace
+
+const Tensor& host_tensor(const Value& value) {
+  const Tensor& tensor = value.as_tensor();
+  if (tensor.buffer->space())
+    fail(ErrorKind::kModel, "the program is malformed: the host reads a device's memory");
+  return tensor;
+}
 
 void add_sequence_builtins(FunctionRegistry& registry) {
   constexpr int kVariadic = FunctionRegistry::kVariadic;

@@ -1,7 +1,8 @@
 // The VM's functions on sequences and optionals. They keep no state.
 //
-// A sequence is a list of dense host tensors of one element type. An optional is its value or None.
-// Positions, axes and flags come as tensors of one integer, and may count from the end.
+// A sequence is a list of dense tensors of one element type, each on any device; but what is split
+// or concatenated is on the host. An optional is its value or None. Positions, axes and flags come
+// as host tensors of one integer, and may count from the end.
 //
 //   sequence.make(items...)
 //   sequence.insert(sequence, item[, position])    at the end by default
@@ -19,6 +20,9 @@
 #include "core/registry.h"
 
 namespace oarlock {
+
+// The tensor, for the VM to read. Generated code has brought it to the host.
+const Tensor& host_tensor(const Value& value);
 
 void add_sequence_builtins(FunctionRegistry& registry);
 

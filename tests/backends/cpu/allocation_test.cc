@@ -6,7 +6,7 @@
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
 #include "program/primitives/window.h"
-#include "tests/backends/kernel_harness.h"
+#include "tests/backends/suite/product_cases.h"
 
 namespace {
 thread_local int64_t allocations = 0;
@@ -107,6 +107,16 @@ TEST(CpuKernels, DoNotAllocateWhenShapesChange) {
   });
   expect_no_allocation({&prim::kOverlapAdd, window}, [&](KernelChecker& checker, int64_t n) {
     return checker.matches_reference({x(n)}, {1, n});
+  });
+
+  // Winograd's algorithm takes over from the direct one as the image grows.
+  Conv conv{{}, 20, {3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}};
+  expect_no_allocation(conv.operation("panels"), [&](KernelChecker& checker, int64_t n) {
+    return checker.matches_reference({x(n), random_panels(random, {1}, 180, 20)}, conv.pads, 5e-5);
+  });
+  conv.groups = 20;
+  expect_no_allocation(conv.operation("interleaved"), [&](KernelChecker& checker, int64_t n) {
+    return checker.matches_reference({x(n), random_panels(random, {}, 9, 20)}, conv.pads);
   });
 }
 

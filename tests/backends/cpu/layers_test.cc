@@ -22,22 +22,6 @@ class LayersTest : public testing::TestWithParam<Isa> {
   test::Random random_{7};
 };
 
-TEST_P(LayersTest, ResampleClampsIndicesAndSkipsZeroWeights) {
-  test::KernelChecker kernel = checker(prim::kResample, {{"axis", int64_t{1}}});
-  for (int round = 0; round < 60; ++round) {
-    const int64_t length = random_.integer(1, 40);
-    const int64_t positions = random_.integer(1, 90);
-    const Shape shape{random_.integer(1, 9), length, random_.pick({1, 1, 3, 16, 37})};
-    const Tensor first =
-        random_.tensor(DType::kInt32, {positions}, -6, static_cast<double>(length));
-    const Tensor weights = Tensor::from_ints(
-        kFloat, {3, positions}, random_.tensor(DType::kInt8, {3, positions}, -2, 2).to_ints());
-    EXPECT_TRUE(
-        kernel.matches_reference({random_.with_special_values(random_.tensor(kFloat, shape)),
-                                  random_.with_special_values(first), weights}));
-  }
-}
-
 TEST_P(LayersTest, SampleSurvivesAnyCoordinate) {
   for (const char* mode : {"nearest", "linear", "cubic"}) {
     for (const char* padding : {"zeros", "border", "reflection"}) {

@@ -33,6 +33,56 @@ TEST(CpuPartition, BlocksFollowEachOtherAndCoverTheProduct) {
   }
 }
 
+// The share of the workers' time that is work, if each takes the next block when it is free.
+double balance_of(const ProductSize& size, const MicroKernels& kernels, int threads) {
+  const Partition partition(size, kernels, threads);
+  std::vector<int64_t> loads(threads);
+  for (int64_t index = 0; index < partition.blocks(); ++index) {
+    const Block block = partition.block(index);
+    *std::ranges::min_element(loads) += block.rows * block.columns;
+  }
+  return static_cast<double>(size.batch * size.rows * size.columns) /
+         static_cast<double>(threads * std::ranges::max(loads));
+}
+
+TEST(CpuPartition, KeepsManyThreadsEvenlyBusy) {
+  struct Processor {
+    int64_t lanes, tile_columns, second_cache;
+  };
+  // NEON, AVX2 and AVX-512, whichever this is.
+  for (const auto [lanes, tile_columns, second_cache] : {Processor{4, 16, 1 << 20},
+                                                         {8, 16, 256 << 10},
+                                                         {8, 16, 512 << 10},
+                                                         {8, 16, 2 << 20},
+                                                         {16, 64, 1 << 20},
+                                                         {16, 64, 2 << 20}}) {
+    MicroKernels kernels = micro_kernels(default_isa(), {32 << 10, second_cache});
+    kernels.lanes = lanes;
+    kernels.tile_rows = 6;
+    kernels.tile_columns = tile_columns;
+    for (const int threads : {2, 3, 6, 8, 12, 16, 24, 32, 64}) {
+      for (const int64_t rows : {1, 16, 49, 77, 128, 197, 784, 1500, 3136}) {
+        for (const int64_t columns : {64, 256, 384, 768, 1000, 2304, 3072, 50257}) {
+          const ProductSize size{1, rows, columns, 768};
+          // No cut can share out fewer than a few register tiles for each thread.
+          const int64_t tiles = (rows + 5) / 6 * (columns / (rows < 6 ? 64 : tile_columns));
+          if (tiles < 8 * threads) continue;
+          EXPECT_GT(balance_of(size, kernels, threads), 0.85)
+              << rows << " x " << columns << " on " << threads << " by " << lanes << ", with "
+              << second_cache;
+        }
+      }
+    }
+  }
+}
+
+TEST(CpuPartition, BlocksFollowTheCaches) {
+  const auto rows_with = [](const CacheSizes& caches) {
+    return Partition({1, 4096, 1024, 1024}, micro_kernels(default_isa(), caches), 1).block_rows();
+  };
+  EXPECT_LT(rows_with({32 << 10, 256 << 10}), rows_with({32 << 10, 1024 << 10}));
+}
+
 TEST(CpuPartition, SharesOnlyWhatIsWorthIt) {
   const MicroKernels kernels = micro_kernels(default_isa());
   EXPECT_EQ(Partition({1, 8, 32, 32}, kernels, 4).blocks(), 1);

@@ -172,6 +172,23 @@ TEST(Reference, WinogradWeightsMeanTheKernelThatTheyCameFrom) {
   }
 }
 
+TEST(Reference, ASeparableConvPadsWhatItHasExpanded) {
+  ScalarProgram relu;
+  relu.finish(relu.apply(ScalarOp::kMax,
+                         {relu.input(0, DType::kFloat32), relu.constant(DType::kFloat32, 0)}));
+  Attributes attributes = conv({2}, 2, 2, "interleaved");
+  attributes.set("expanded", relu);
+  attributes.set("filtered", relu);
+  attributes.set("outputs", int64_t{1});
+  // Expanded: [2, 2], [3, 1], [5, 0]. Filtered, with the bias: [6, 3], [11, 3], [18, 0].
+  const std::vector inputs{
+      floats({1, 3, 1}, {1, 2, 4}), floats({1, 1, 16}, in_a_panel({1, -1}, 2)),
+      floats({2}, {1, 3}),          floats({1, 2, 16}, in_a_panel({1, 2, 3, 4}, 2)),
+      floats({2}, {0, -5}),         floats({1, 2, 16}, in_a_panel({1, 100}, 1))};
+  EXPECT_TRUE(
+      is(run(prim::kSeparableConv, attributes, inputs, {1, 0}), floats({1, 3, 1}, {306, 311, 18})));
+}
+
 TEST(Reference, PoolCountsOnlyTheTapsThatItShould) {
   const auto pool = [](const Attributes& attributes) {
     return run(prim::kPool, window({3}, 2, 1, attributes), {floats({1, 4, 1}, {-3, -6, -9, -12})},

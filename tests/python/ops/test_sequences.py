@@ -123,3 +123,21 @@ def test_scan_8_with_lengths():
     }}"""
     x, z = normal(3, 4, 2, seed=1), normal(3, 4, 2, seed=2)
     check(parse(graph, opset=8), lengths=integers(1, 5, 3), s=normal(3, 2), x=x, z=z)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "c = ConcatFromSequence<axis = 0>(q) y = Gather(c, i)",
+        """c = ConcatFromSequence<axis = 0, new_axis = 1>(q) p = SplitToSequence<axis = 1>(c)
+           s = SequenceAt(p, i) t = Squeeze(s) y = Gather(t, i)""",
+        "s = SequenceAt(q, i) y = Gather(s, i)",
+    ],
+    ids=["concat", "split", "at"],
+)
+def test_strings_outlive_the_sequence_that_they_came_from(nodes):
+    session = oarlock.Session(parse(f"(seq(string[2]) q, int64 i) => (y) {{ {nodes} }}"))
+    texts = np.array(["a" * 100, "b" * 100], object)
+    feeds = {"q": [texts, texts], "i": np.array(1)}
+    for outputs in (session.run(feeds), session.run_async(feeds).result()):
+        assert outputs["y"].item() == "b" * 100

@@ -63,7 +63,10 @@ PATTERNS = {
         products.scaled_product, products.can_multiply, flaws=products.SCALE_FLAWS
     ),
     "conv_block": Pattern(images.conv_block, images.is_image, _image, images.CONV_FLAWS),
-    "winograd": Pattern(images.winograd, images.is_image, _large_image, images.WINOGRAD_FLAWS),
+    "three_by_three": Pattern(images.three_by_three, images.is_image, _large_image),
+    "inverted_residual": Pattern(
+        images.inverted_residual, images.is_image, _image, images.INVERTED_FLAWS
+    ),
     "pool": Pattern(images.pool, images.is_image, _image),
     "upsample": Pattern(images.upsample, images.is_image, _image),
     "elementwise": Pattern(functions.elementwise),

@@ -80,20 +80,43 @@ def conv_block(g, x, flaw):
 CONV_FLAWS = ("convolution is needed", "after an activation")
 
 
-def winograd(g, x, flaw):
-    kernel = [3] * (x.rank - 2)
-    attributes = {"kernel_shape": kernel, "pads": [1] * (2 * len(kernel))}
-    sizes = x.shape[2:]
-    if flaw == "strided":
-        attributes["strides"] = [2] * len(kernel)
-        sizes = [(size + 1) // 2 for size in sizes]
-    if flaw == "dilated":
-        attributes.update(dilations=[2] * len(kernel), pads=[2] * (2 * len(kernel)))
-    groups = 2 if flaw == "grouped" and x.shape[1] % 2 == 0 else 1
-    return activate(g, _convolve(g, x, g.pick(32, 34), groups, attributes, sizes))
+def three_by_three(g, x, flaw=None):
+    """Wide enough for Winograd's algorithm."""
+    rank, dilation = x.rank - 2, g.pick(1, 1, 2)
+    attributes = {"kernel_shape": [3] * rank, "dilations": [dilation] * rank}
+    attributes["pads"] = [dilation] * (2 * rank)
+    return activate(g, _convolve(g, x, g.pick(32, 34), 1, attributes, x.shape[2:]))
 
 
-WINOGRAD_FLAWS = ("strided", "dilated", "grouped")
+def _pointwise(g, x, outputs, stride=1, pad=0):
+    rank = x.rank - 2
+    attributes = {"kernel_shape": [1] * rank, "strides": [stride] * rank, "pads": [pad] * 2 * rank}
+    sizes = [(size + 2 * pad - 1) // stride + 1 for size in x.shape[2:]]
+    return _convolve(g, x, outputs, 1, attributes, sizes)
+
+
+def _between_stages(g, y, flaw):
+    y = batch_norm(g, y) if g.chance(0.5) else y
+    if flaw == "residual":
+        y = g.map("Add", g.map("Tanh", y), g.tensor(y.shape))
+    y = activate(g, y) if g.chance(0.8) else y
+    if flaw == "stage is needed":
+        g.outputs.append(y)
+    return y
+
+
+def inverted_residual(g, x, flaw):
+    """An expansion, a convolution with narrow groups, and a projection."""
+    outer = {"stride": 2 if flaw == "strided" else 1, "pad": 1 if flaw == "padded" else 0}
+    group = 3 if flaw == "groups of three" else g.pick(1, 1, 4)
+    channels = g.pick(12, 24, 36)
+    y = _between_stages(g, _pointwise(g, x, channels, **outer), flaw)
+    y = _between_stages(g, _convolve(g, y, channels, channels // group, *_window(g, y)), flaw)
+    y = _pointwise(g, y, g.pick(3, 17), **outer)
+    return g.map("Add", y, g.tensor(y.shape)) if g.chance(0.5) else y
+
+
+INVERTED_FLAWS = ("stage is needed", "residual", "strided", "padded", "groups of three")
 
 
 def pool(g, x, flaw=None):

@@ -6,6 +6,7 @@
 #include "backends/cpu/gemm/block_product.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/gemm/gemm_kernel.h"
+#include "backends/cpu/gemm/history_attention.h"
 #include "backends/cpu/gemm/partition.h"
 #include "backends/cpu/gemm/running_softmax.h"
 #include "backends/cpu/gemm/scratch.h"
@@ -18,26 +19,6 @@ namespace {
 constexpr int64_t kMostBlockRows = 768;
 constexpr int64_t kFewestBlockKeys = 64;
 constexpr int64_t kMostBlockKeys = 512;
-
-// An input [B, H, rows, columns], broadcast.
-struct Heads {
-  int64_t batch_stride = 0;
-  int64_t head_stride = 0;
-  Matrix first;
-
-  Heads() = default;
-  explicit Heads(const Layout& layout)
-      : batch_stride(broadcast_stride(layout, -4)),
-        head_stride(broadcast_stride(layout, -3)),
-        first{nullptr, broadcast_stride(layout, -2), broadcast_stride(layout, -1)} {
-    if (layout.count() == 0) *this = {};
-  }
-
-  Matrix at(int64_t batch, int64_t head) const {
-    return {first.data + batch * batch_stride + head * head_stride, first.row_stride,
-            first.column_stride};
-  }
-};
 
 // Where a row's own data lies.
 struct RowPlaces {
@@ -64,15 +45,20 @@ class AttentionKernel final : public GemmKernel {
  public:
   AttentionKernel(const KernelRequest& request, Isa isa)
       : GemmKernel(isa),
+        history_(request, isa),
         softmax_step_(softmax_step(isa)),
         scale_{.scale = static_cast<float>(request.op.attributes.number("scale")),
                .has_scale = true},
         zero_nan_rows_(request.op.attributes.flag("zero_nan_rows")),
         masked_(request.inputs.size() > 3) {}
 
-  std::string_view name() const override { return packs_ ? "attention" : "attention.decode"; }
+  std::string_view name() const override {
+    return packs_ && !is_step_ ? "attention" : "attention.decode";
+  }
 
   KernelPlan prepare(const KernelShapes& shapes) override {
+    is_step_ = HistoryAttention::covers(shapes);
+    if (is_step_) return history_.prepare(shapes);
     const Layout& q = shapes.inputs[0];
     const Layout& v = shapes.inputs[2];
     q_ = Heads(q);
@@ -113,6 +99,7 @@ class AttentionKernel final : public GemmKernel {
   }
 
   void run(const KernelArgs& args) override {
+    if (is_step_) return history_.run(args);
     output_ = args.out<float>();
     if (keys_ == 0) {
       std::fill_n(output_, args.shapes.outputs[0].count(), 0.0F);
@@ -243,6 +230,9 @@ class AttentionKernel final : public GemmKernel {
                                 .right_scratch = work.packed_values});
     }
   }
+
+  HistoryAttention history_;
+  bool is_step_ = false;
 
   const SoftmaxStep softmax_step_;
   const Finish scale_;

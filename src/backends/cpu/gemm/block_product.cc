@@ -11,7 +11,6 @@
 namespace oarlock::cpu::gemm {
 namespace {
 
-constexpr int64_t kSliceDepth = 512;
 constexpr int64_t kWidestTile = 4 * kPanel;
 constexpr int64_t kLineBytes = 64;
 
@@ -68,20 +67,21 @@ class BlockMultiplier {
         tiles_(product.rows <= kernels.tile_rows ? 1 : ceil_div(product.rows, kernels.tile_rows)) {}
 
   void run() {
+    const int64_t slice_depth = kernels_.blocking.depth;
     const bool in_place = p_.a.table || p_.a.matrix.column_stride == 1;
     if (p_.columns <= kMostDotColumns && p_.a.depth >= kPanel && tiles_ > 1) {
-      for_each_slice(kSliceDepth, &BlockMultiplier::narrow);
+      for_each_slice(slice_depth, &BlockMultiplier::narrow);
     } else if (p_.packed.data) {
       // A lone tile uses nothing twice, so there is nothing to block for.
-      for_each_slice(tiles_ == 1 && in_place ? depth_ : kSliceDepth, &BlockMultiplier::packed);
+      for_each_slice(tiles_ == 1 && in_place ? depth_ : slice_depth, &BlockMultiplier::packed);
     } else if (p_.b.column_stride == 1 && tiles_ <= 2) {
       const bool small = depth_ * p_.columns <= kChunkFloats;
-      for_each_slice(small ? kSliceDepth : kStreamedDepth, &BlockMultiplier::streamed);
+      for_each_slice(small ? slice_depth : kStreamedDepth, &BlockMultiplier::streamed);
     } else if (p_.b.row_stride == 1 && p_.rows <= kMostDotRows && in_place && !p_.a.table &&
                !p_.c.accumulate) {
       dot_products();
     } else {
-      for_each_slice(kSliceDepth, &BlockMultiplier::packing);
+      for_each_slice(slice_depth, &BlockMultiplier::packing);
     }
   }
 
@@ -102,9 +102,12 @@ class BlockMultiplier {
   }
 
   int64_t chunk_columns(const Slice& slice) const {
-    if (slice.depth() * p_.columns <= kChunkFloats) return p_.columns;
+    const int64_t floats = kernels_.blocking.chunk_floats;
+    if (slice.depth() * p_.columns <= floats) return p_.columns;
     const int64_t unit = p_.rows < kernels_.tile_rows ? kWidestTile : kernels_.tile_columns;
-    return std::max<int64_t>(kChunkFloats / (slice.depth() * unit), 1) * unit;
+    // Chunks are alike, since each fetches as many panels ahead as it has itself.
+    return even_part(p_.columns, std::max<int64_t>(floats / (slice.depth() * unit), 1) * unit,
+                     unit);
   }
 
   void packed(const Slice& slice) {
@@ -164,9 +167,9 @@ class BlockMultiplier {
   void narrow(const Slice& slice) {
     constexpr int64_t kRows = 64;
     const Matrix b = p_.packed.data ? Matrix{p_.packed.data, p_.packed.row_stride} : p_.b;
-    alignas(kLineBytes) float columns[kMostDotColumns][kSliceDepth];
+    alignas(kLineBytes) float columns[kMostDotColumns][Blocking::kMostDepth];
     kernels_.copy(b.from(slice.start, 0).transposed(), p_.columns, slice.depth(), columns[0],
-                  kSliceDepth);
+                  Blocking::kMostDepth);
     const Target c = target_of(slice);
     for (int64_t row = 0; row < p_.rows; row += kRows) {
       const int64_t rows = std::min(kRows, p_.rows - row);
@@ -202,10 +205,11 @@ class BlockMultiplier {
     // The first chunk finds the left side in a far cache, where the processor is slow to notice
     // each new row. Short rows follow each other closely enough.
     const bool fetches_left =
-        column == 0 && p_.epilogue && tiles_ > 1 && !slice.a.table && slice.depth() >= 4 * kPanel;
+        c.column == 0 && p_.epilogue && tiles_ > 1 && !slice.a.table && slice.depth() >= 4 * kPanel;
     // The last tiles are each a row short, since one very short tile would be slow.
     const int64_t most_rows = tiles_ == 1 ? p_.rows : ceil_div(p_.rows, tiles_);
     const int64_t full_tiles = p_.rows - (most_rows - 1) * tiles_;
+    prefetch.target = p_.epilogue && slice.depth() >= 2 * kPanel;
     int64_t finished = 0;
     for (int64_t tile = 0, row = 0; tile < tiles_; ++tile) {
       const int64_t rows = tile < full_tiles ? most_rows : most_rows - 1;
@@ -229,12 +233,13 @@ class BlockMultiplier {
 }  // namespace
 
 int64_t left_scratch_floats(int64_t rows, int64_t depth) {
-  return rows * std::min(depth, kSliceDepth);
+  return rows * std::min(depth, Blocking::kMostDepth);
 }
 
 int64_t right_scratch_floats(int64_t depth, int64_t columns) {
-  const int64_t slice = std::min(depth, kSliceDepth);
-  return std::min(slice * round_up(columns, kPanel), kChunkFloats + slice * kWidestTile);
+  const int64_t slice = std::min(depth, Blocking::kMostDepth);
+  return std::min(slice * round_up(columns, kPanel),
+                  Blocking::kMostChunkFloats + slice * kWidestTile);
 }
 
 void multiply_block(const MicroKernels& kernels, const BlockProduct& product) {

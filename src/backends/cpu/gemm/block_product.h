@@ -7,7 +7,7 @@ namespace oarlock::cpu::gemm {
 
 class Epilogue;
 
-// So much of the right side is multiplied with all rows before the next part is.
+// A right side of this size stays in any second-level cache, beside what it is multiplied with.
 constexpr int64_t kChunkFloats = 16384;
 
 struct BlockProduct {

@@ -151,10 +151,12 @@ class ConvKernel final : public GemmKernel {
 
 std::unique_ptr<Kernel> create_conv(const KernelRequest& request, Isa isa) {
   if (!gemm::is_float32(request)) return nullptr;
-  if (request.op.attributes.text("weights") == "winograd")
-    return gemm::create_winograd(request, isa);
+  const std::string& form = request.op.attributes.text("weights");
+  if (form == "winograd") return gemm::create_winograd(request, isa);
+  if (form == "interleaved") return create_plane_conv(request, isa);
   std::unique_ptr<Kernel> kernel = std::make_unique<gemm::ConvKernel>(request, isa);
-  kernel = gemm::with_depthwise_patches(request, isa, std::move(kernel));
+  kernel = gemm::with_direct_conv(request, isa, std::move(kernel));
+  kernel = gemm::with_winograd(request, isa, std::move(kernel));
   return gemm::with_line_winograd(request, isa, std::move(kernel));
 }
 

@@ -142,9 +142,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace oarlock::cpu::gemm {
 
-MicroKernels micro_kernels(Isa isa) {
+MicroKernels micro_kernels(Isa isa, const CacheSizes& caches) {
   MicroKernels kernels = OARLOCK_FOR_ISA(isa, kMicroKernels);
   kernels.copy_loop = copy_loop(sizeof(float), isa);
+  const int64_t first = caches.first / int64_t{sizeof(float)};
+  const int64_t second = caches.second / int64_t{sizeof(float)};
+  kernels.blocking = {
+      .depth = std::clamp<int64_t>(first / 16 / kPanel * kPanel, 128, Blocking::kMostDepth),
+      .left_floats = second / 2,
+      .chunk_floats = std::clamp<int64_t>(second / 4, 4096, Blocking::kMostChunkFloats)};
   return kernels;
 }
 

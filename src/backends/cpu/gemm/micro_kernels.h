@@ -1,6 +1,7 @@
 // The innermost loops of products and convolutions, for one instruction set. They keep no state.
 #pragma once
 
+#include "backends/cpu/caches.h"
 #include "backends/cpu/cpu.h"
 #include "backends/cpu/gemm/operands.h"
 #include "backends/cpu/simd/copy_loops.h"
@@ -17,6 +18,20 @@ struct Prefetch {
   // Unless 0, the first columns also fetch what lies this many elements after each of the left
   // side.
   int64_t left_ahead = 0;
+  // Whether each tile first fetches where its results go, and their addends.
+  bool target = false;
+};
+
+// How much of a product is worked on at a time, from the sizes of the caches.
+struct Blocking {
+  static constexpr int64_t kMostDepth = 512;
+  static constexpr int64_t kMostChunkFloats = 32768;
+
+  // A slice of the depth, with which a tile of rows of the left side stays in the first cache.
+  int64_t depth = 0;
+  // The second cache holds a block of the left side, a chunk of the right, and the next chunk.
+  int64_t left_floats = 0;
+  int64_t chunk_floats = 0;
 };
 
 struct MicroKernels {
@@ -48,6 +63,7 @@ struct MicroKernels {
   double (*spin)(int64_t rounds);
 
   CopyLoop copy_loop;
+  Blocking blocking;
 
   // Both take a source with any strides. pack() writes [ceil(columns / kPanel), rows, kPanel], and
   // fills the last panel up with zeros.
@@ -60,6 +76,6 @@ struct MicroKernels {
   }
 };
 
-MicroKernels micro_kernels(Isa isa);
+MicroKernels micro_kernels(Isa isa, const CacheSizes& caches = cache_sizes());
 
 }  // namespace oarlock::cpu::gemm

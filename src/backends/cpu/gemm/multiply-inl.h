@@ -52,6 +52,33 @@ HWY_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const float* 
   }
 }
 
+// Fetches a line of each panel into the second cache.
+template <int kPanels>
+HWY_INLINE void prefetch_panels(uintptr_t address, int64_t panel_stride) {
+  OARLOCK_UNROLLED for (int p = 0; p < kPanels; ++p) {
+    __builtin_prefetch(reinterpret_cast<const void*>(address + p * panel_stride * sizeof(float)), 0,
+                       2);
+  }
+}
+
+// Fetches what storing a tile will touch, so that it has arrived when the sums are ready.
+template <int kRows, int kPanels>
+HWY_INLINE void prefetch_target(const Target& c, int64_t column) {
+  const auto prefetch_tile = [](const float* first, int64_t row_stride) {
+    OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
+      OARLOCK_UNROLLED for (int p = 0; p < kPanels; ++p) {
+        prefetch_line(first, r * row_stride + p * kPanel);
+      }
+    }
+  };
+  prefetch_tile(c.data + column, c.row_stride);
+  if (!c.finish) return;
+  for (const Matrix& addend : c.finish->addends) {
+    if (addend.row_stride != 0)
+      prefetch_tile(addend.from(c.row, c.column + column).data, addend.row_stride);
+  }
+}
+
 // The columns [column, end), kVectors vectors at a time. Only the last panel may be partial.
 template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_strips(const Rows& a, const Panels& b, const Target& c, int64_t column,
@@ -64,6 +91,7 @@ HWY_NOINLINE void multiply_strips(const Rows& a, const Panels& b, const Target& 
   for (; column < end; column += kColumns) {
     Floats sums[kRows][kVectors];
     clear_tile(sums);
+    if (prefetch.target) prefetch_target<kRows, kPanels>(c, column);
     const int64_t left_ahead = column == 0 ? prefetch.left_ahead : 0;
     const float* right = b.from(0, column).data;
     uintptr_t fetch = reinterpret_cast<uintptr_t>(right) + prefetch.ahead;
@@ -77,10 +105,7 @@ HWY_NOINLINE void multiply_strips(const Rows& a, const Panels& b, const Target& 
       int64_t k = 0;
       for (; k + 4 <= depth; k += 4) {
         for (int64_t i = prefetch.count; i > 0; --i, fetch += prefetch.step) {
-          OARLOCK_UNROLLED for (int p = 0; p < kPanels; ++p) {
-            __builtin_prefetch(
-                reinterpret_cast<const void*>(fetch + p * panel_stride * sizeof(float)), 0, 2);
-          }
+          prefetch_panels<kPanels>(fetch, panel_stride);
         }
         if (left_ahead != 0) {
           OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) prefetch_line(left[r], k + left_ahead);
@@ -103,6 +128,37 @@ HWY_NOINLINE void multiply_strips(const Rows& a, const Panels& b, const Target& 
   }
 }
 
+// The same for the case that takes nearly all the time, with nothing to decide on the way: whole
+// strips of a packed right side, a plain left side, a depth that divides by 4, and one line to
+// fetch.
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_plain_strips(const Rows& a, const Panels& b, const Target& c,
+                                        int64_t column, int64_t end, const Prefetch& prefetch) {
+  constexpr int kPanels = kVectors / kPanelVectors;
+  const int64_t panel_stride = b.panel_stride;
+  const int64_t depth = a.depth;
+  const int64_t step = prefetch.step;
+  const float* left[kRows];
+  OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) left[r] = a.matrix.from(r, 0).data;
+  const float* strip = b.from(0, column).data;
+  for (; column < end; column += kPanels * kPanel, strip += kPanels * panel_stride) {
+    Floats sums[kRows][kVectors];
+    clear_tile(sums);
+    if (prefetch.target) prefetch_target<kRows, kPanels>(c, column);
+    const float* right = strip;
+    uintptr_t fetch = reinterpret_cast<uintptr_t>(right) + prefetch.ahead;
+    int64_t k = 0;
+    do {
+      prefetch_panels<kPanels>(fetch, panel_stride);
+      fetch += step;
+      OARLOCK_UNROLLED for (int i = 0; i < 4; ++i, right += kPanel) {
+        add_outer_product(sums, left, k + i, right, panel_stride);
+      }
+    } while ((k += 4) < depth);
+    store_tile(sums, c, 0, column);
+  }
+}
+
 // Covers the columns from `column` on with strips of kPanels, and the rest with a narrower one.
 template <int kRows, int kPanels = panels_for(kRows)>
 HWY_INLINE void multiply_rows(const Rows& a, const Panels& b, const Target& c, int64_t column,
@@ -122,13 +178,25 @@ void multiply(const Rows& a, const Panels& b, const Target& c, int64_t rows, int
   if constexpr (kRows > 1) {
     if (rows < kRows) return multiply<kRows - 1>(a, b, c, rows, columns, prefetch);
   }
+  int64_t column = 0;
+  if constexpr (kRows >= kTileRows - 1) {
+    if (!a.table && a.depth % 4 == 0 && a.depth > 0 && b.row_stride == kPanel &&
+        prefetch.count <= 1) {
+      constexpr int kVectors = panels_for(kRows) * kPanelVectors;
+      column = columns - columns % (kVectors * kLanes);
+      const int64_t first = prefetch.left_ahead == 0 ? 0 : std::min(column, kVectors * kLanes);
+      if (first > 0) multiply_strips<kRows, kVectors>(a, b, c, 0, first, prefetch);
+      multiply_plain_strips<kRows, kVectors>(a, b, c, first, column, prefetch);
+      if (column == columns) return;
+    }
+  }
   if constexpr (kPanelVectors == 2) {
     if (const int64_t rest = columns % kPanel; rest > 0 && rest <= kLanes) {
-      multiply_rows<kRows>(a, b, c, 0, columns - rest, prefetch);
+      multiply_rows<kRows>(a, b, c, column, columns - rest, prefetch);
       return multiply_strips<kRows, 1>(a, b, c, columns - rest, columns, prefetch);
     }
   }
-  multiply_rows<kRows>(a, b, c, 0, columns, prefetch);
+  multiply_rows<kRows>(a, b, c, column, columns, prefetch);
 }
 
 }  // namespace oarlock::cpu::gemm::HWY_NAMESPACE

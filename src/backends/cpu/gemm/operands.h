@@ -121,6 +121,7 @@ struct TileTarget {
   int64_t line_rows = 0;  // From a pixel to the one below it.
   int64_t height = 0;
   int64_t width = 0;
+  int64_t pixel_rows = 1;  // From a pixel to the one beside it.
 };
 
 }  // namespace oarlock::cpu::gemm

@@ -28,7 +28,7 @@ struct Block {
 // Blocks are numbered by batch, then by row, then by column.
 class Partition {
  public:
-  // As many rows of the left side, in runs of the blocked depth, fit in the L2 cache.
+  // Beyond this many rows, a block saves no more on reading the right side.
   static constexpr int64_t kMostRows = 240;
 
   Partition() = default;
@@ -53,6 +53,10 @@ class Partition {
     int64_t start_of(int64_t part) const { return std::min(part * units / parts * unit, size); }
   };
 
+  void choose_parts(const MicroKernels& kernels, int64_t fewest_blocks);
+  // How long the product would take, in no particular unit.
+  double estimate(const MicroKernels& kernels, int64_t row_parts, int64_t column_parts) const;
+
   int64_t batch_ = 0;
   Side rows_;
   Side columns_;
@@ -62,7 +66,8 @@ class Partition {
 // `threads` if so many vector operations are worth sharing among them, and otherwise 1.
 int workers_for(double operations, int threads);
 
-// As parallel.for_each(), but if there is one worker it is the caller, as number 0.
+// As parallel.for_each(), but if there is one worker it is the caller, as number 0. Within
+// `body`, denormal numbers count as zero.
 void for_each_tile(Parallel& parallel, int workers, int64_t tiles, Parallel::Body body);
 
 }  // namespace oarlock::cpu::gemm

@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/patch_kernels.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/gemm/store-inl.h"
+#include "backends/cpu/gemm/strip-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::gemm::HWY_NAMESPACE {
@@ -47,10 +47,11 @@ HWY_INLINE void store_pixels(const Floats* line, int64_t width, const Target& c,
 template <int kWidth>
 HWY_INLINE void store_line(const Floats* line, const TileTarget& tile, int64_t y, int64_t channel,
                            int64_t count) {
-  store_pixels<kWidth>(line, tile.width, tile.c, y * tile.line_rows, 1, channel, count);
+  store_pixels<kWidth>(line, tile.width, tile.c, y * tile.line_rows, tile.pixel_rows, channel,
+                       count);
 }
 
-// Multiplies by Winograd's B^T for the points of prim::winograd_weight_transform(), in place.
+// Multiplies by Winograd's B^T for the points 0, 1, -1, (2, -2,) infinity, in place.
 HWY_INLINE void transform_input(Floats (&d)[4]) {
   const Floats d1 = d[1];
   d[0] = hn::Sub(d[0], d[2]);
@@ -74,12 +75,44 @@ HWY_INLINE void transform_input(Floats (&d)[6]) {
   d[4] = hn::NegMulAdd(two, odd2, even2);
 }
 
-// Multiplies by A^T, leaving the result in all but the last two elements.
-HWY_INLINE void transform_output(Floats (&m)[4]) {
-  m[0] = hn::Add(m[0], hn::Add(m[1], m[2]));
-  m[1] = hn::Sub(hn::Sub(m[1], m[2]), m[3]);
+// Multiplies three taps by G, but for the factor of each row.
+HWY_INLINE void transform_taps(const Floats (&g)[3], Floats (&points)[4]) {
+  const Floats outer = hn::Add(g[0], g[2]);
+  points[0] = g[0];
+  points[1] = hn::Add(outer, g[1]);
+  points[2] = hn::Sub(outer, g[1]);
+  points[3] = g[2];
 }
 
+HWY_INLINE void transform_taps(const Floats (&g)[3], Floats (&points)[6]) {
+  const Floats outer1 = hn::Add(g[0], g[2]);
+  const Floats outer2 = hn::MulAdd(Splat(4), g[2], g[0]);
+  points[0] = g[0];
+  points[1] = hn::Add(outer1, g[1]);
+  points[2] = hn::Sub(outer1, g[1]);
+  points[3] = hn::MulAdd(Splat(2), g[1], outer2);
+  points[4] = hn::NegMulAdd(Splat(2), g[1], outer2);
+  points[5] = g[2];
+}
+
+// Multiplies by those factors, and then by A^T. The result is in all but the last two elements.
+HWY_INLINE void scale_and_transform(Floats (&m)[4]) {
+  m[0] = hn::MulAdd(Splat(0.5F), hn::Add(m[1], m[2]), m[0]);
+  m[1] = hn::MulSub(Splat(0.5F), hn::Sub(m[1], m[2]), m[3]);
+}
+
+HWY_INLINE void scale_and_transform(Floats (&m)[6]) {
+  const Floats sum1 = hn::Mul(hn::Add(m[1], m[2]), Splat(-1.0F / 6));
+  const Floats difference1 = hn::Mul(hn::Sub(m[1], m[2]), Splat(-1.0F / 6));
+  const Floats sum2 = hn::Add(m[3], m[4]);
+  const Floats difference2 = hn::Sub(m[3], m[4]);
+  m[0] = hn::MulAdd(Splat(1.0F / 24), sum2, hn::MulAdd(Splat(0.25F), m[0], sum1));
+  m[1] = hn::MulAdd(Splat(1.0F / 12), difference2, difference1);
+  m[2] = hn::NegMulAdd(Splat(-1.0F / 6), sum2, sum1);
+  m[3] = hn::MulAdd(Splat(1.0F / 3), difference2, hn::Add(difference1, m[5]));
+}
+
+// Multiplies by A^T alone.
 HWY_INLINE void transform_output(Floats (&m)[6]) {
   const Floats sum1 = hn::Add(m[1], m[2]);
   const Floats difference1 = hn::Sub(m[1], m[2]);
@@ -104,7 +137,6 @@ HWY_INLINE void input_vector(const float* const* pixels, int64_t channel, int64_
     transform_input(column);
     OARLOCK_UNROLLED for (int y = 0; y < kSide; ++y) half[y][x] = column[y];
   }
-  points += channel;
   OARLOCK_UNROLLED for (int y = 0; y < kSide; ++y) {
     Floats line[kSide];
     OARLOCK_UNROLLED for (int x = 0; x < kSide; ++x) line[x] = half[y][x];
@@ -116,13 +148,138 @@ HWY_INLINE void input_vector(const float* const* pixels, int64_t channel, int64_
 }
 
 template <int kSide>
-void input(const float* const* pixels, int64_t channels, float* points, int64_t point_stride) {
-  int64_t channel = 0;
-  for (; channel + kLanes <= channels; channel += kLanes) {
-    input_vector<kSide, false>(pixels, channel, kLanes, points, point_stride);
+void input(const float* const* pixels, int64_t first, int64_t count, float* points,
+           int64_t point_stride) {
+  int64_t done = 0;
+  for (; done + kLanes <= count; done += kLanes) {
+    input_vector<kSide, false>(pixels, first + done, kLanes, points + done, point_stride);
   }
-  if (channel < channels) {
-    input_vector<kSide, true>(pixels, channel, channels - channel, points, point_stride);
+  if (done < count) {
+    input_vector<kSide, true>(pixels, first + done, count - done, points + done, point_stride);
+  }
+}
+
+// Rows of points go in pairs that are made of the same sums: the outer ones, 1 and 2, 3 and 4.
+template <int kSide>
+constexpr int row_of(int pair, int which) {
+  return pair == 0 ? which * (kSide - 1) : 2 * pair - 1 + which;
+}
+
+// One pair of rows, as [depth, 2, kSide, kStrip].
+template <int kSide, int kVectors, int kPair = kSide / 2 - 1>
+void transform_weights(const PointProducts& p, int pair) {
+  if constexpr (kPair > 0) {
+    if (pair < kPair) return transform_weights<kSide, kVectors, kPair - 1>(p, pair);
+  }
+  const int64_t tap_stride = p.tap_stride;
+  const int64_t panel_stride = p.weights.panel_stride;
+  float* target = p.point_weights;
+  for (const float *taps = p.weights.data, *end = taps + p.depth * kPanel; taps != end;
+       taps += kPanel, target += 2 * kSide * kStrip) {
+    Floats halves[2][kVectors][3];
+    Floats points[kSide];
+    // The nine taps may share a cache set, so each cache line is used up at once.
+    OARLOCK_UNROLLED for (int x = 0; x < 3; ++x) {
+      OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        Floats column[3];
+        OARLOCK_UNROLLED for (int y = 0; y < 3; ++y) {
+          column[y] = load_strip(taps + (3 * y + x) * tap_stride, v, panel_stride);
+        }
+        transform_taps(column, points);
+        halves[0][v][x] = points[row_of<kSide>(kPair, 0)];
+        halves[1][v][x] = points[row_of<kSide>(kPair, 1)];
+      }
+    }
+    OARLOCK_UNROLLED for (int which = 0; which < 2; ++which) {
+      OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        transform_taps(halves[which][v], points);
+        OARLOCK_UNROLLED for (int x = 0; x < kSide; ++x) {
+          StoreFloats(points[x], target + (which * kSide + x) * kStrip + v * kLanes);
+        }
+      }
+    }
+  }
+}
+
+// Deals the fetching of the next weights, a run for each tap of each panel, out to the tiles.
+class NextWeights {
+ public:
+  NextWeights(const PointProducts& p, int64_t tiles)
+      : first_(p.next_weights),
+        run_stride_(p.tap_stride),
+        step_(ceil_div(4 * kPanel, std::max<int64_t>(tiles / kRuns, 1))),
+        share_(p.depth / 4 * step_) {}
+
+  HWY_INLINE Stream take() {
+    const Stream stream(first_, run_ * run_stride_ + done_, step_ * sizeof(float));
+    if (++run_ == kRuns) {
+      run_ = 0;
+      done_ += share_;
+    }
+    return stream;
+  }
+
+ private:
+  static constexpr int64_t kRuns = 9 * kStrip / kPanel;
+
+  const float* first_;
+  int64_t run_stride_;
+  int64_t step_;
+  int64_t share_;
+  int64_t run_ = 0;
+  int64_t done_ = 0;
+};
+
+template <int kSide, int kRows, int kVectors>
+HWY_INLINE void multiply_tiles(const PointProducts& p, int64_t tiles, const float* weights,
+                               const float*& inputs, float*& products, NextWeights& next_weights) {
+  const int64_t stride = p.inputs.row_stride;
+  for (; tiles > 0; --tiles, inputs += kRows * stride, products += kRows * kStrip) {
+    Floats sums[kRows][kVectors];
+    clear_tile(sums);
+    Stream stream = next_weights.take();
+    // The tiles follow each other in memory.
+    Stream ahead(inputs, 2 * kStripRows * stride, 2 * kRows * sizeof(float));
+    add_products(sums, inputs, stride, {weights, kPanel, 2 * kSide * kStrip}, p.depth, [&] {
+      stream.fetch();
+      ahead.fetch();
+      ahead.fetch();
+    });
+    store_tile(sums, Target{products, kStrip, p.accumulate}, 0, 0);
+  }
+}
+
+template <int kSide, int kVectors, int kRows = kStripRows>
+HWY_NOINLINE void multiply_pair(const PointProducts& p, const RowTiles& tiles, int pair,
+                                NextWeights& next_weights) {
+  if constexpr (kRows > 1) {
+    if (tiles.rows < kRows)
+      return multiply_pair<kSide, kVectors, kRows - 1>(p, tiles, pair, next_weights);
+  }
+  for (int i = 0; i < 2 * kSide; ++i) {
+    const int point = row_of<kSide>(pair, i / kSide) * kSide + i % kSide;
+    const float* weights = p.point_weights + i * kStrip;
+    const float* inputs = p.inputs.data + point * p.input_stride;
+    float* products = p.products + point * p.product_stride;
+    multiply_tiles<kSide, kRows, kVectors>(p, tiles.full, weights, inputs, products, next_weights);
+    // Only more rows than one tile holds are divided.
+    if constexpr (kRows > 1 && 2 * kRows > kStripRows) {
+      multiply_tiles<kSide, kRows - 1, kVectors>(p, tiles.tiles - tiles.full, weights, inputs,
+                                                 products, next_weights);
+    }
+  }
+}
+
+template <int kSide, int kVectors = kStripVectors>
+void multiply_points(const PointProducts& p) {
+  if constexpr (kVectors == kStripVectors) {
+    if (p.columns <= kStrip / 2) return multiply_points<kSide, kVectors / 2>(p);
+  }
+  const RowTiles tiles(p.patches);
+  NextWeights next_weights(p, kSide * kSide * tiles.tiles);
+  for (int pair = 0; pair < kSide / 2; ++pair) {
+    transform_weights<kSide, kVectors>(p, pair);
+    multiply_pair<kSide, kVectors>(p, tiles, pair, next_weights);
   }
 }
 
@@ -138,13 +295,13 @@ bool output(const float* points, int64_t point_stride, int64_t channels, const T
       OARLOCK_UNROLLED for (int y = 0; y < kSide; ++y) {
         column[y] = LoadFloats(points + (y * kSide + x) * point_stride + channel);
       }
-      transform_output(column);
+      scale_and_transform(column);
       OARLOCK_UNROLLED for (int y = 0; y < kTile; ++y) half[y][x] = column[y];
     }
     for (int64_t y = 0; y < tile.height; ++y) {
       Floats line[kSide];
       OARLOCK_UNROLLED for (int x = 0; x < kSide; ++x) line[x] = half[y][x];
-      transform_output(line);
+      scale_and_transform(line);
       Floats sum = line[0];
       OARLOCK_UNROLLED for (int x = 1; x < kTile; ++x) sum = hn::Add(sum, line[x]);
       total = hn::Add(total, sum);
@@ -223,52 +380,9 @@ bool line_output(const LineTransforms::Tiles& shape, const float* points, const 
   return HorizontalSum(poison) == 0;
 }
 
-constexpr int kDepthwiseHeight = kLanes == 16 ? 4 : 2;
-constexpr int kDepthwiseWidth = 4;
-
-// Each pixel is loaded once, and stays in a register while the kernel's columns pass over it.
-template <int kKernel>
-void depthwise(const float* const* pixels, const float* weights, int64_t channels,
-               const TileTarget& target) {
-  constexpr int kSide = kDepthwiseWidth + kKernel - 1;
-  const LocalTarget local(target.c);
-  const TileTarget tile{local.c, target.line_rows, target.height, target.width};
-  for (int64_t next = 0; next < channels; next += kLanes) {
-    // The last vector overlaps the one before it.
-    const int64_t channel = std::min(next, channels - kLanes);
-    Floats sums[kDepthwiseHeight][kDepthwiseWidth];
-    clear_tile(sums);
-    OARLOCK_UNROLLED for (int line = 0; line < kDepthwiseHeight + kKernel - 1; ++line) {
-      Floats x[kSide];
-      OARLOCK_UNROLLED for (int column = 0; column < kSide; ++column) {
-        x[column] = LoadFloats(pixels[line * kSide + column] + channel);
-        const int tap = column - (kDepthwiseWidth - 1);
-        OARLOCK_UNROLLED for (int y = 0; y < kDepthwiseHeight; ++y) {
-          if (tap < 0 || y > line || line - y >= kKernel) continue;
-          const Floats weight =
-              LoadFloats(weights + ((line - y) * kKernel + tap) * channels + channel);
-          OARLOCK_UNROLLED for (int i = 0; i < kDepthwiseWidth; ++i)
-              add_product(sums[y][i], x[tap + i], weight);
-        }
-      }
-    }
-    OARLOCK_UNROLLED for (int y = 0; y < kDepthwiseHeight; ++y) {
-      if (y < tile.height) store_line<kDepthwiseWidth>(sums[y], tile, y, channel, kLanes);
-    }
-  }
-}
-
-DepthwisePatch depthwise_for(int64_t kernel) {
-  return {kDepthwiseHeight, kDepthwiseWidth,
-          kernel == 3   ? depthwise<3>
-          : kernel == 5 ? depthwise<5>
-          : kernel == 7 ? depthwise<7>
-                        : nullptr};
-}
-
 constexpr LineTransforms kLine{line_input, line_output};
-constexpr WinogradTransforms kTile2{input<4>, output<4>};
-constexpr WinogradTransforms kTile4{input<6>, output<6>};
+constexpr WinogradKernels kTile2{kStrip, input<4>, multiply_points<4>, output<4>};
+constexpr WinogradKernels kTile4{kStrip, input<6>, multiply_points<6>, output<6>};
 
 }  // namespace
 }  // namespace oarlock::cpu::gemm::HWY_NAMESPACE
@@ -277,15 +391,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace oarlock::cpu::gemm {
 
-WinogradTransforms winograd_transforms(int64_t tile, Isa isa) {
+WinogradKernels winograd_kernels(int64_t tile, Isa isa) {
   return tile == 2 ? OARLOCK_FOR_ISA(isa, kTile2) : OARLOCK_FOR_ISA(isa, kTile4);
 }
 
 LineTransforms line_transforms(Isa isa) { return OARLOCK_FOR_ISA(isa, kLine); }
-
-DepthwisePatch depthwise_patch(int64_t kernel, Isa isa) {
-  return OARLOCK_FOR_ISA(isa, depthwise_for)(kernel);
-}
 
 }  // namespace oarlock::cpu::gemm
 #endif

@@ -7,17 +7,39 @@
 
 namespace oarlock::cpu::gemm {
 
+// The products of every point of some patches, for a slice of the channels and a strip of outputs,
+// with weights that are transformed on the way.
+struct PointProducts {
+  Matrix inputs;  // Of the first point, with a row for each patch.
+  int64_t input_stride;
+  int64_t patches;
+  int64_t depth;
+  Panels weights;  // Of the first tap, not transformed.
+  int64_t tap_stride;
+  int64_t columns;
+  const float* next_weights;  // To fetch meanwhile.
+  float* point_weights;       // Scratch: 2 * depth * (tile + 2) strips.
+  float* products;            // Of the first point, with a whole strip for each patch.
+  int64_t product_stride;
+  bool accumulate;
+};
+
 // A patch of Winograd's F(tile x tile, 3 x 3) has tile + 2 pixels each way, and its transform as
 // many points, which lie `point_stride` apart in row-major order. Each point is a vector of
 // channels, with room for a whole number of panels.
-struct WinogradTransforms {
-  void (*input)(const float* const* pixels, int64_t channels, float* points, int64_t point_stride);
+struct WinogradKernels {
+  int64_t strip;  // A multiple of kPanel.
+
+  // For `count` channels from `first` on.
+  void (*input)(const float* const* pixels, int64_t first, int64_t count, float* points,
+                int64_t point_stride);
+  void (*multiply)(const PointProducts& products);
   // Gives whether all sums were finite.
   bool (*output)(const float* points, int64_t point_stride, int64_t channels,
                  const TileTarget& tile);
 };
 
-WinogradTransforms winograd_transforms(int64_t tile, Isa isa);
+WinogradKernels winograd_kernels(int64_t tile, Isa isa);
 
 // Winograd's F(4, 4) along a line, for the points 0, 1, -1, 2, -2, infinity and 1/2.
 struct LineTransforms {
@@ -42,16 +64,5 @@ struct LineTransforms {
 };
 
 LineTransforms line_transforms(Isa isa);
-
-// A depthwise convolution with a square kernel, for at least kPanel channels.
-struct DepthwisePatch {
-  int64_t tile_height = 0;
-  int64_t tile_width = 0;
-  void (*convolve)(const float* const* pixels, const float* weights, int64_t channels,
-                   const TileTarget& tile) = nullptr;
-};
-
-// `convolve` is null for a size of kernel that has no routine.
-DepthwisePatch depthwise_patch(int64_t kernel, Isa isa);
 
 }  // namespace oarlock::cpu::gemm

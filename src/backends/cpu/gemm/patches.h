@@ -1,5 +1,5 @@
-// Covers the output of a 2-D convolution with small tiles, each computed from one patch of the
-// input.
+// Covers the output of a 2-D convolution with small square tiles, each computed from one patch of
+// the input. The pixels of both lie one dilation apart.
 #pragma once
 
 #include <algorithm>
@@ -9,54 +9,71 @@
 
 namespace oarlock::cpu::gemm {
 
-// For a square kernel, with strides and dilations of 1. Patches are numbered by image, then row by
-// row. After prepare(), the const members are thread-safe.
+// For a 3 x 3 kernel with strides of 1. Patches are numbered by image, then row by row. After
+// prepare(), the const members are thread-safe.
 class Patches {
  public:
-  static constexpr int64_t kMostPixels = 100;
-  using Pixels = std::array<const float*, kMostPixels>;
+  using Pixels = std::array<const float*, 36>;
 
-  // Patches that lie side by side, and the output pixels that they give.
-  struct Run {
-    int64_t count;
+  // A patch, by its first output pixel.
+  struct Place {
     int64_t image, y, x;
-    int64_t height, width;
+    int64_t y_phase, x_phase;
   };
 
-  Patches(int64_t kernel, int64_t tile_height, int64_t tile_width);
+  explicit Patches(const Attributes& attributes);
 
-  void prepare(const KernelShapes& shapes);
+  // `tile` is 2 or 4.
+  void prepare(const KernelShapes& shapes, int64_t tile);
 
   int64_t count() const { return count_; }
-  // The run that begins with patch `begin`, and stops before `end` or at the right edge.
-  Run run_at(int64_t begin, int64_t end) const;
-
-  // Points at the pixels of a run's patch in row-major order, or at `zeros` for those outside.
-  void find_pixels(const Run& run, int64_t patch, const float* input, const float* zeros,
-                   Pixels& pixels) const;
-
-  // Where a run's patch goes in the whole output.
-  TileTarget target(const Run& run, int64_t patch, const Target& output) const {
-    const int64_t x = patch * across_.tile;
-    return {output.from((run.image * down_.output + run.y) * across_.output + run.x + x, 0),
-            across_.output, run.height, std::min(across_.tile, run.width - x)};
+  Place place_of(int64_t patch) const;
+  void advance(Place& place) const {
+    if (across_.advance(place.x, place.x_phase) && down_.advance(place.y, place.y_phase))
+      ++place.image;
   }
 
-  // For the channels [column, column + columns) of a run that has been stored.
-  void run_rest(const Epilogue& epilogue, const Run& run, int64_t column, int64_t columns,
-                std::byte* scratch) const;
+  // Points at the patch's pixels in row-major order, or at `zeros` for those outside.
+  void find_pixels(const Place& place, const float* input, const float* zeros,
+                   Pixels& pixels) const;
+
+  // Where the patch goes in the whole output.
+  TileTarget target(const Place& place, const Target& output) const {
+    return {output.from((place.image * down_.output + place.y) * across_.output + place.x, 0),
+            down_.dilation * across_.output, down_.outputs_from(place.y),
+            across_.outputs_from(place.x), across_.dilation};
+  }
+
+  // For the channels [column, column + columns) of `count` patches that have been stored.
+  void run_rest(const Epilogue& epilogue, Place place, int64_t count, int64_t column,
+                int64_t columns, std::byte* scratch) const;
 
  private:
+  // Each span of tile * dilation outputs has one patch for each phase.
   struct Axis {
-    int64_t tile, side;
-    int64_t pad = 0, input = 0, output = 0, patches = 0;
+    int64_t dilation;
+    int64_t tile = 0, pad = 0, input = 0, output = 0, patches = 0;
+
+    int64_t outputs_from(int64_t start) const {
+      return start + (tile - 1) * dilation < output ? tile : (output - 1 - start) / dilation + 1;
+    }
+    // Gives whether it has wrapped around.
+    bool advance(int64_t& start, int64_t& phase) const {
+      ++start;
+      if (++phase == dilation) {
+        phase = 0;
+        start += (tile - 1) * dilation;
+      }
+      if (start < output) return false;
+      start = phase = 0;
+      return true;
+    }
   };
 
   Axis down_;
   Axis across_;
   int64_t channels_ = 0;
   int64_t count_ = 0;
-  std::array<int64_t, kMostPixels> offsets_{};  // Of each pixel from the patch's first.
 };
 
 }  // namespace oarlock::cpu::gemm

@@ -62,7 +62,13 @@ void step(float* scores, int64_t row_stride, SoftmaxRow* rows, int64_t count, in
     float* line = scores + r * row_stride;
     const Floats shift = Splat(row.largest == -kInfinity ? 0 : row.largest);
     Floats sum = hn::Zero(kFloats);
-    for (int64_t i = 0; i < columns; i += kLanes) {
+    int64_t i = 0;
+    for (; i + kAbreastLanes <= columns; i += kAbreastLanes) {
+      const Abreast<Floats> weights = ExpOfNonPositive(each::Sub(LoadAbreast(line + i), shift));
+      StoreAbreast(weights, line + i);
+      sum = hn::Add(sum, SumOf(weights));
+    }
+    for (; i < columns; i += kLanes) {
       const Floats weight = ExpOfNonPositive(hn::Sub(LoadFloats(line + i), shift));
       StoreFloats(weight, line + i);
       sum = hn::Add(sum, weight);

@@ -197,6 +197,28 @@ struct Select {
   B b;
 };
 
+// Whether it is a long chain of float operations, which is quicker on several vectors abreast.
+template <class Expression>
+constexpr bool kIsLong = false;
+template <ScalarOp kOp, class A>
+constexpr bool kIsLong<Unary<kOp, A, DType::kFloat32>> =
+    kOp == ScalarOp::kExp || kOp == ScalarOp::kTanh || kOp == ScalarOp::kSigmoid ||
+    kOp == ScalarOp::kSilu || kOp == ScalarOp::kGelu || kOp == ScalarOp::kGeluTanh;
+template <class A, class B>
+constexpr bool kIsLong<Binary<ScalarOp::kMul, A, B, DType::kFloat32>> = kIsLong<A>;
+
+template <class Expression>
+HWY_INLINE Abreast<Floats> NextAbreast(Expression& e) {
+  if constexpr (!kIsLong<Expression>) {
+    return {e.template next<false>(kLanes), e.template next<false>(kLanes),
+            e.template next<false>(kLanes), e.template next<false>(kLanes)};
+  } else if constexpr (Expression::kPattern[0].op == ScalarOp::kMul) {
+    return each::Mul(NextAbreast(e.a), NextAbreast(e.b));
+  } else {
+    return Apply<Expression::kPattern[0].op, DType::kFloat32>(NextAbreast(e.a));
+  }
+}
+
 template <class Expression>
 void expression_loop(int64_t rows, int64_t columns, const TileOperand* operands, void* output,
                      int64_t output_row_stride) {
@@ -207,7 +229,12 @@ void expression_loop(int64_t rows, int64_t columns, const TileOperand* operands,
     Expression expression;
     expression.start(operands, row, spread);
     auto* to = static_cast<Stored<kType>*>(output) + row * output_row_stride;
-    for (const auto* end = to + (columns - tail); to != end; to += kLanes) {
+    const auto* end = to + (columns - tail);
+    if constexpr (kIsLong<Expression>) {
+      for (; end - to >= kAbreastLanes; to += kAbreastLanes)
+        StoreAbreast(NextAbreast(expression), to);
+    }
+    for (; to != end; to += kLanes) {
       StoreStored<false>(Narrow<kType>(expression.template next<false>(kLanes)), to, kLanes);
     }
     if (tail != 0) StoreStored<true>(Narrow<kType>(expression.template next<true>(tail)), to, tail);

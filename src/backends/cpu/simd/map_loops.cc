@@ -60,7 +60,7 @@ constexpr MapForm kTable[] = {
     kForm<Rectified<A>>, kForm<Rectified<Sum<A, B>>>, kForm<Rectified<Sum<Sum<A, B>, C>>>,
     kForm<Rectified<Sum<Product<A, B>, C>>>,
     kForm<Clamped<A>>, kForm<Clamped<Sum<A, B>>>, kForm<Clamped<Sum<Product<A, B>, C>>>,
-    kForm<Select<Less<A, Low>, Product<A, B>, A>>,
+    kForm<Select<Less<A, Low>, Product<A, B>, A>>, kForm<Product<A, Clamped<Sum<Product<A, B>, C>>>>,
     kForm<Unary<kGelu, Sum<A, B>>>, kForm<Unary<kGeluTanh, Sum<A, B>>>,
     kForm<Unary<kSilu, Sum<A, B>>>, kForm<Product<Unary<kSilu, A>, B>>,
     kForm<Product<Unary<kSigmoid, A>, B>>, kForm<Unary<kSin, Product<A, B>>>,

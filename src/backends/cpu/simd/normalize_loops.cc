@@ -46,8 +46,13 @@ float exponentiate_row(const float* x, int64_t length, float top, float* y) {
   int64_t i = 0;
   while (i < length - tail) {
     Floats sum = Splat(0);
-    for (const int64_t end = std::min(length - tail, i + kSumTerms * kLanes); i < end;
-         i += kLanes) {
+    const int64_t end = std::min(length - tail, i + kSumTerms * kLanes);
+    for (; i + kAbreastLanes <= end; i += kAbreastLanes) {
+      const Abreast<Floats> powers = ExpOfNonPositive(each::Sub(LoadAbreast(x + i), shift));
+      StoreAbreast(powers, y + i);
+      sum = hn::Add(sum, SumOf(powers));
+    }
+    for (; i < end; i += kLanes) {
       const Floats power = ExpOfNonPositive(hn::Sub(LoadFloats(x + i), shift));
       StoreFloats(power, y + i);
       sum = hn::Add(sum, power);

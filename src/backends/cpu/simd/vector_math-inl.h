@@ -3,6 +3,7 @@
 // Each is within a few units in the last place over the whole range unless its comment says
 // otherwise, and treats NaN, infinities and signed zeros as the C library does. A lane's result
 // never depends on the other lanes. The polynomials are minimax fits for relative error.
+// The templates take Floats or Abreast<Floats>.
 #if defined(OARLOCK_SIMD_VECTOR_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef OARLOCK_SIMD_VECTOR_MATH_INL_H
 #undef OARLOCK_SIMD_VECTOR_MATH_INL_H
@@ -13,7 +14,7 @@
 #include <cmath>
 #include <limits>
 
-#include "backends/cpu/simd/vector-inl.h"
+#include "backends/cpu/simd/abreast-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::HWY_NAMESPACE {
@@ -30,60 +31,76 @@ constexpr float kRounder = 0x1.8p23F;
 constexpr float kLogOfSmallestNormal = -87.3365F;
 
 // c0 + c1 x + c2 x^2 + ...
-template <class... Rest>
-HWY_INLINE Floats Polynomial([[maybe_unused]] Floats x, float c0, Rest... rest) {
+template <class V, class... Rest>
+HWY_INLINE auto Polynomial([[maybe_unused]] V x, float c0, Rest... rest) {
   if constexpr (sizeof...(Rest) == 0) {
     return Splat(c0);
   } else {
-    return hn::MulAdd(Polynomial(x, rest...), x, Splat(c0));
+    return each::MulAdd(Polynomial(x, rest...), x, Splat(c0));
   }
 }
 
 // x = n ln 2 + r, with |r| <= ln 2 / 2.
+template <class V>
 struct ExpParts {
-  Floats rounded;  // n + kRounder
-  Floats n;
-  Floats r;
+  V rounded;  // n + kRounder
+  V n;
+  V r;
 };
 
-HWY_INLINE ExpParts SplitForExp(Floats x) {
-  const Floats rounded = hn::MulAdd(x, Splat(1.44269504F), Splat(kRounder));
-  const Floats n = hn::Sub(rounded, Splat(kRounder));
-  return {rounded, n, hn::NegMulAdd(n, Splat(kLn2Low), hn::NegMulAdd(n, Splat(kLn2High), x))};
+template <class V>
+HWY_INLINE ExpParts<V> SplitForExp(V x) {
+  const V rounded = each::MulAdd(x, Splat(1.44269504F), Splat(kRounder));
+  const V n = each::Sub(rounded, Splat(kRounder));
+  return {rounded, n, each::NegMulAdd(n, Splat(kLn2Low), each::NegMulAdd(n, Splat(kLn2High), x))};
 }
 
 // (e^r - 1 - r) / r^2
-HWY_INLINE Floats ExpSeries(Floats r) {
+template <class V>
+HWY_INLINE V ExpSeries(V r) {
   return Polynomial(r, 0.49999997F, 0.166665435F, 0.0416672006F, 0.00836659595F, 0.00138825062F);
 }
-HWY_INLINE Floats ExpNearZero(Floats r) {
-  return hn::MulAdd(hn::MulAdd(ExpSeries(r), r, Splat(1)), r, Splat(1));
+template <class V>
+HWY_INLINE V ExpNearZero(V r) {
+  return each::MulAdd(each::MulAdd(ExpSeries(r), r, Splat(1)), r, Splat(1));
 }
-HWY_INLINE Floats Expm1NearZero(Floats r) { return hn::MulAdd(ExpSeries(r), hn::Mul(r, r), r); }
+template <class V>
+HWY_INLINE V Expm1NearZero(V r) {
+  return each::MulAdd(ExpSeries(r), each::Mul(r, r), r);
+}
+
+namespace single {
 
 // 2^n for -126 <= n <= 127. Only the low nine bits of n matter.
 HWY_INLINE Floats PowerOfTwo(Int32s n) {
   return FromBits(hn::ShiftLeft<23>(hn::Add(n, hn::Set(kInts, 127))));
 }
 
-// v 2^n, which may be subnormal or overflow.
-HWY_INLINE Floats Scale(Floats v, const ExpParts& parts) {
+// v 2^n, which may be subnormal or overflow. `rounded` and n are those of ExpParts.
+HWY_INLINE Floats Scale(Floats v, [[maybe_unused]] Floats rounded, [[maybe_unused]] Floats n) {
 #if HWY_TARGET == HWY_AVX3
-  return Floats{_mm512_maskz_scalef_ps(0xFFFF, v.raw, parts.n.raw)};
+  return Floats{_mm512_maskz_scalef_ps(0xFFFF, v.raw, n.raw)};
 #else
-  const Int32s half = hn::ShiftRight<1>(BitsOf(parts.rounded));
-  return hn::Mul(hn::Mul(v, PowerOfTwo(half)), PowerOfTwo(hn::Sub(BitsOf(parts.rounded), half)));
+  const Int32s half = hn::ShiftRight<1>(BitsOf(rounded));
+  return hn::Mul(hn::Mul(v, PowerOfTwo(half)), PowerOfTwo(hn::Sub(BitsOf(rounded), half)));
 #endif
 }
 
 // v 2^n, or zero in the lanes of `flush`, which include all that have n < -126.
-HWY_INLINE Floats ScaleOrFlush(Floats v, const ExpParts& parts, Flags flush) {
+HWY_INLINE Floats ScaleOrFlush(Floats v, [[maybe_unused]] Floats rounded, [[maybe_unused]] Floats n,
+                               Flags flush) {
 #if HWY_TARGET == HWY_AVX3
-  return Floats{_mm512_maskz_scalef_ps(hn::Not(flush).raw, v.raw, parts.n.raw)};
+  return Floats{_mm512_maskz_scalef_ps(hn::Not(flush).raw, v.raw, n.raw)};
 #else
-  return hn::IfThenZeroElse(flush, hn::Mul(v, PowerOfTwo(BitsOf(parts.rounded))));
+  return hn::IfThenZeroElse(flush, hn::Mul(v, PowerOfTwo(BitsOf(rounded))));
 #endif
 }
+
+}  // namespace single
+
+OARLOCK_FOR_EACH_VECTOR(PowerOfTwo, single::PowerOfTwo)
+OARLOCK_FOR_EACH_VECTOR(Scale, single::Scale)
+OARLOCK_FOR_EACH_VECTOR(ScaleOrFlush, single::ScaleOrFlush)
 
 // x = 2^exponent mantissa, with the mantissa in [sqrt(1/2), sqrt(2)). For finite x > 0.
 struct LogParts {
@@ -101,26 +118,27 @@ HWY_INLINE LogParts SplitForLog(Floats x) {
 
 // The chance that a standard normal variable exceeds a >= 0: e^(-a^2 / 2) times a rational
 // function. Zero where the exponential is subnormal.
-HWY_INLINE Floats NormalTail(Floats a) {
-  a = AtMost(a, Splat(13.5F));
-  const Floats ratio = hn::Div(
+template <class V>
+HWY_INLINE V NormalTail(V unbounded) {
+  const V a = each::AtMost(unbounded, Splat(13.5F));
+  const V ratio = each::Div(
       Polynomial(a, 0.5F, 0.43615368F, 0.181651324F, 0.0400999002F, 0.0040372666F),
       Polynomial(a, 1, 1.67019224F, 1.19591904F, 0.465289712F, 0.100522757F, 0.0101197883F));
   // The exponential would magnify the rounding of a^2, so the reduction uses the exact square.
-  const Floats half = hn::Mul(a, Splat(-0.5F));
-  const Floats power = hn::Mul(half, a);
-  ExpParts parts = SplitForExp(power);
-  const Floats whole = hn::Mul(parts.n, Splat(kLn2High));
+  const V half = each::Mul(a, Splat(-0.5F));
+  const V power = each::Mul(half, a);
+  const ExpParts<V> parts = SplitForExp(power);
+  const V whole = each::Mul(parts.n, Splat(kLn2High));
 #if HWY_NATIVE_FMA
-  const Floats rest = hn::MulSub(half, a, whole);
+  const V rest = each::MulSub(half, a, whole);
 #else
-  const Floats high = FromBits(hn::And(BitsOf(a), hn::Set(kInts, ~0xFFF)));
-  const Floats rest = hn::MulAdd(hn::Mul(hn::Sub(a, high), Splat(-0.5F)), hn::Add(a, high),
-                                 hn::MulSub(hn::Mul(high, Splat(-0.5F)), high, whole));
+  const V high = each::FromBits(each::And(each::BitsOf(a), hn::Set(kInts, ~0xFFF)));
+  const V rest = each::MulAdd(each::Mul(each::Sub(a, high), Splat(-0.5F)), each::Add(a, high),
+                              each::MulSub(each::Mul(high, Splat(-0.5F)), high, whole));
 #endif
-  parts.r = hn::NegMulAdd(parts.n, Splat(kLn2Low), rest);
-  return ScaleOrFlush(hn::Mul(ExpNearZero(parts.r), ratio), parts,
-                      hn::Lt(power, Splat(kLogOfSmallestNormal)));
+  const V r = each::NegMulAdd(parts.n, Splat(kLn2Low), rest);
+  return ScaleOrFlush(each::Mul(ExpNearZero(r), ratio), parts.rounded, parts.n,
+                      each::Lt(power, Splat(kLogOfSmallestNormal)));
 }
 
 // Replaces the lanes of `result` in `which` by a scalar function of x and y.
@@ -161,21 +179,24 @@ HWY_INLINE Floats ReducedSine(Floats x, Floats n, Floats rounded, float (*exact)
 
 }  // namespace math
 
-HWY_INLINE Floats Exp(Floats x) {
-  const math::ExpParts parts = math::SplitForExp(AtMost(AtLeast(x, Splat(-104.5F)), Splat(89)));
-  return math::Scale(math::ExpNearZero(parts.r), parts);
+template <class V>
+HWY_INLINE V Exp(V x) {
+  const math::ExpParts<V> parts =
+      math::SplitForExp(each::AtMost(each::AtLeast(x, Splat(-104.5F)), Splat(89)));
+  return math::Scale(math::ExpNearZero(parts.r), parts.rounded, parts.n);
 }
 
 // The quicker form for a softmax: x <= 0 or NaN. Gives zero instead of a subnormal number, which
 // would slow down every product that it enters.
-HWY_INLINE Floats ExpOfNonPositive(Floats x) {
-  const math::ExpParts parts = math::SplitForExp(x);
-  return math::ScaleOrFlush(math::ExpNearZero(parts.r), parts,
-                            hn::Lt(x, Splat(math::kLogOfSmallestNormal)));
+template <class V>
+HWY_INLINE V ExpOfNonPositive(V x) {
+  const math::ExpParts<V> parts = math::SplitForExp(x);
+  return math::ScaleOrFlush(math::ExpNearZero(parts.r), parts.rounded, parts.n,
+                            each::Lt(x, Splat(math::kLogOfSmallestNormal)));
 }
 
 HWY_INLINE Floats Expm1(Floats x) {
-  const math::ExpParts parts = math::SplitForExp(AtMost(AtLeast(x, Splat(-20)), Splat(89)));
+  const math::ExpParts<Floats> parts = math::SplitForExp(AtMost(AtLeast(x, Splat(-20)), Splat(89)));
   // Half of 2^n, because n reaches 128.
   const Floats scale = math::PowerOfTwo(hn::Sub(BitsOf(parts.rounded), hn::Set(kInts, 1)));
   const Floats half = hn::MulAdd(math::Expm1NearZero(parts.r), scale, hn::Sub(scale, Splat(0.5F)));
@@ -203,21 +224,28 @@ HWY_INLINE Floats Log1p(Floats x) {
   return hn::IfThenElse(hn::Eq(sum, Splat(1)), x, result);
 }
 
-HWY_INLINE Floats Tanh(Floats x) {
-  const Floats a = AtMost(hn::Abs(x), Splat(10));
-  const math::ExpParts parts = math::SplitForExp(hn::Add(a, a));
-  const Floats scale = math::PowerOfTwo(BitsOf(parts.rounded));
-  const Floats expm1 = hn::MulAdd(math::Expm1NearZero(parts.r), scale, hn::Sub(scale, Splat(1)));
-  return hn::CopySign(hn::Div(expm1, hn::Add(expm1, Splat(2))), x);
+template <class V>
+HWY_INLINE V Tanh(V x) {
+  const V a = each::AtMost(each::Abs(x), Splat(10));
+  const math::ExpParts<V> parts = math::SplitForExp(each::Add(a, a));
+  const V scale = math::PowerOfTwo(each::BitsOf(parts.rounded));
+  const V expm1 = each::MulAdd(math::Expm1NearZero(parts.r), scale, each::Sub(scale, Splat(1)));
+  return each::CopySign(each::Div(expm1, each::Add(expm1, Splat(2))), x);
 }
 
-HWY_INLINE Floats Sigmoid(Floats x) {
-  const math::ExpParts parts = math::SplitForExp(AtLeast(hn::Or(x, Splat(-0.0F)), Splat(-104.5F)));
-  const Floats small = math::Scale(math::ExpNearZero(parts.r), parts);
-  return hn::Div(hn::IfThenElse(hn::Lt(x, Splat(0)), small, Splat(1)), hn::Add(small, Splat(1)));
+template <class V>
+HWY_INLINE V Sigmoid(V x) {
+  const math::ExpParts<V> parts =
+      math::SplitForExp(each::AtLeast(each::Or(x, Splat(-0.0F)), Splat(-104.5F)));
+  const V small = math::Scale(math::ExpNearZero(parts.r), parts.rounded, parts.n);
+  return each::Div(each::IfThenElse(each::Lt(x, Splat(0)), small, Splat(1)),
+                   each::Add(small, Splat(1)));
 }
 
-HWY_INLINE Floats Silu(Floats x) { return hn::Mul(x, Sigmoid(x)); }
+template <class V>
+HWY_INLINE V Silu(V x) {
+  return each::Mul(x, Sigmoid(x));
+}
 
 HWY_INLINE Floats Softplus(Floats x) {
   return hn::Add(AtLeast(x, Splat(0)), Log1p(Exp(hn::Neg(hn::Abs(x)))));
@@ -235,16 +263,18 @@ HWY_INLINE Floats Erf(Floats x) {
 }
 
 // Gives zero where the result would be subnormal, below -13.2.
-HWY_INLINE Floats Gelu(Floats x) {
-  const Floats tail = math::NormalTail(hn::Abs(x));
-  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, Splat(0)), tail, hn::Sub(Splat(1), tail)));
+template <class V>
+HWY_INLINE V Gelu(V x) {
+  const V tail = math::NormalTail(each::Abs(x));
+  return each::Mul(x, each::IfThenElse(each::Lt(x, Splat(0)), tail, each::Sub(Splat(1), tail)));
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel. In the negative tail the exponential
 // magnifies the rounding of u, as it does any change of x.
-HWY_INLINE Floats GeluTanh(Floats x) {
-  return hn::Mul(x,
-                 Sigmoid(hn::Mul(x, math::Polynomial(hn::Mul(x, x), 1.59576912F, 0.0713548163F))));
+template <class V>
+HWY_INLINE V GeluTanh(V x) {
+  return each::Mul(
+      x, Sigmoid(each::Mul(x, math::Polynomial(each::Mul(x, x), 1.59576912F, 0.0713548163F))));
 }
 
 HWY_INLINE Floats Sin(Floats x) {
@@ -307,7 +337,7 @@ HWY_INLINE Floats Pow(Floats x, Floats y) {
   const Floats power_low = hn::MulAdd(y, log_low, hn::MulSub(y, log, power));
   math::ExpParts parts = math::SplitForExp(AtMost(AtLeast(power, Splat(-105)), Splat(90)));
   parts.r = hn::Add(parts.r, hn::IfThenElseZero(hn::Lt(hn::Abs(power), Splat(105)), power_low));
-  Floats result = math::Scale(math::ExpNearZero(parts.r), parts);
+  Floats result = math::Scale(math::ExpNearZero(parts.r), parts.rounded, parts.n);
 
   const Floats of_zero = hn::IfThenElseZero(hn::Lt(y, Splat(0)), Splat(kInfinity));
   result = hn::IfThenElse(hn::Eq(a, Splat(0)), of_zero, result);

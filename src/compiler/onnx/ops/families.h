@@ -21,6 +21,7 @@ OperatorRows loss_operators();
 OperatorRows matrix_operators();
 OperatorRows microsoft_operators();
 OperatorRows microsoft_attention_operators();
+OperatorRows microsoft_block_operators();
 OperatorRows microsoft_quantized_operators();
 OperatorRows normalization_operators();
 OperatorRows ordering_operators();
@@ -57,6 +58,7 @@ constexpr OperatorRows (*kFamilies[])() = {
     matrix_operators,
     microsoft_operators,
     microsoft_attention_operators,
+    microsoft_block_operators,
     microsoft_quantized_operators,
     normalization_operators,
     ordering_operators,

@@ -136,81 +136,6 @@ Vals lower_fused_gemm(NodeContext& c) {
   return {activated(c, y, parameters)};
 }
 
-int64_t field_bits(const NodeContext& c) {
-  const int64_t bits = c.integer("bits", 4);
-  if (bits != 2 && bits != 4 && bits != 8) fail(ErrorKind::kModel, "bits must be 2, 4 or 8");
-  return bits;
-}
-
-// The `bits`-wide fields of bytes [..., n], lowest first, as [..., n * 8 / bits].
-Val unpack_fields(Builder& b, Val bytes, int64_t bits) {
-  if (bytes->dtype() != DType::kUInt8) fail(ErrorKind::kModel, "packed weights must be uint8");
-  if (bits == 8) return bytes;
-  Val shifts = b.cast(b.mul(b.iota(8 / bits), static_cast<int>(bits)), DType::kUInt8);
-  Val shifted = b.map(ScalarOp::kShiftRight, {b.unsqueeze(bytes, {-1}), shifts});
-  Val fields = b.map(ScalarOp::kAnd, {shifted, (1 << bits) - 1});
-  Dims shape = bytes->shape();
-  shape.back() = shape.back() * (8 / bits);
-  return b.reshape(fields, shape);
-}
-
-// The weights are expanded to floats, once if they are constant.
-Vals lower_matmul_nbits(NodeContext& c) {
-  Builder& b = c.b;
-  const int64_t bits = field_bits(c);
-  if (c.has_input(4) || c.flag("weight_prepacked")) {
-    fail(ErrorKind::kModel, "g_idx and weight_prepacked are not supported");
-  }
-  Val x = widen(b, c.input(0));
-  const Dim depth = positive_integer(c, "K");
-  const Dim columns = positive_integer(c, "N");
-  const Dim block = positive_integer(c, "block_size");
-  const Dim blocks = ceil_div(depth, block);
-  const auto unpacked = [&](int index, const Dim& count) {
-    Val bytes = b.reshape(c.input(index), {columns, ceil_div(count * bits, 8)});
-    return b.slice(unpack_fields(b, bytes, bits), 1, 0, count);
-  };
-  const auto by_block = [&](Val values, const Dim& each) {
-    return b.cast(b.reshape(values, {columns, blocks, each}), x->dtype());
-  };
-  Val zero = b.scalar(x->dtype(), 1 << (bits - 1));
-  if (c.has_input(3)) {
-    zero = by_block(is_float(c.input(3)->dtype()) ? c.input(3) : unpacked(3, blocks), 1);
-  }
-  Val w = b.mul(b.sub(by_block(unpacked(1, blocks * block), block), zero), by_block(c.input(2), 1));
-  w = b.slice(b.reshape(w, {columns, blocks * block}), 1, 0, depth);
-  Val y = add_optional(b, b.matmul(x, b.transpose(w, {1, 0})), wide_input(c, 5, {columns}));
-  return {b.cast(y, c.input(0)->dtype())};
-}
-
-// Only the rows that are asked for are expanded, unless the blocks lie along the same axis.
-Vals lower_gather_blocks(NodeContext& c) {
-  Builder& b = c.b;
-  const int rank = input_of_rank_at_least(c, 0, 1)->rank();
-  const int along = normalize_axis(c.integer("gather_axis", 0), rank);
-  int64_t axis = normalize_axis(c.integer("quantize_axis", 1), rank);
-  const bool gathers_first = axis != along;
-  Val indices = c.input(1);
-  const auto rows = [&](int index) {
-    Val x = input_of_rank(c, index, rank);
-    return gathers_first ? b.gather(x, indices, along) : x;
-  };
-  Val data = rows(0);
-  Val scales = rows(2);
-  Val zero_points = c.has_input(3) ? rows(3) : nullptr;
-  if (data->dtype() == DType::kUInt8) {
-    if (axis != rank - 1) fail(ErrorKind::kModel, "blocks of bytes must lie along the last axis");
-    const int64_t bits = field_bits(c);
-    data = unpack_fields(b, data, bits);
-    zero_points = zero_points ? b.slice(unpack_fields(b, zero_points, bits), -1, 0, scales->dim(-1))
-                              : b.scalar(DType::kUInt8, 1 << (bits - 1));
-  }
-  if (axis > along) axis += indices->rank() - 1;
-  Val y = lower_as(c, "DequantizeLinear", {data, scales, zero_points},
-                   {{"axis", axis}, {"block_size", positive_integer(c, "block_size", 128)}})[0];
-  return {gathers_first ? y : b.gather(y, indices, along)};
-}
-
 constexpr OperatorRow kRows[] = {
     {"SimplifiedLayerNormalization", lower_simplified_norm, "axis epsilon stash_type"},
     {"SimplifiedLayerNormalization", lower_simplified_norm, "axis epsilon stash_type", kMicrosoft},
@@ -226,10 +151,6 @@ constexpr OperatorRow kRows[] = {
      "activation activation_params auto_pad dilations group kernel_shape pads strides", kMicrosoft},
     {"FusedGemm", lower_fused_gemm,
      "activation activation_alpha activation_beta alpha beta transA transB", kMicrosoft},
-    {"GatherBlockQuantized", lower_gather_blocks, "bits block_size gather_axis quantize_axis",
-     kMicrosoft},
-    {"MatMulNBits", lower_matmul_nbits, "K N accuracy_level bits block_size weight_prepacked",
-     kMicrosoft},
 };
 
 }  // namespace

@@ -212,45 +212,22 @@ Vals lower_rotary_embedding(NodeContext& c) {
 }
 
 // The cache of `size` tokens in which `fresh` follows the first `kept` [B] tokens of `past`, and
-// zeros follow that. Both are [B, heads, tokens, width].
-Val rewritten_cache(Builder& b, Val past, Val fresh, Val kept, const Dim& size) {
+// zeros follow that. Both are [B, heads, tokens, width]. Every sequence keeps `common` tokens,
+// which in the usual step are all: so they come first in a concatenation, which can grow in place.
+Val updated_cache(Builder& b, Val past, Val fresh, Val kept, const Dim& common, const Dim& size) {
   const Dim heads = fresh->dim(0) * fresh->dim(1);
-  Val source = b.pad(b.concat({past, fresh}, 2), Dims(4, 0), {0, 0, 1, 0});
+  Val rest = b.slice(past, 2, common, past->dim(2) - common);
+  Val zeros = b.full({fresh->dim(0), fresh->dim(1), 1, fresh->dim(3)}, fresh->dtype(), 0);
+  Val source = b.concat({rest, fresh, zeros}, 2);
   const Dim tokens = source->dim(2);
-  Val slot = b.iota(size);
-  Val beyond = b.sub(slot, b.unsqueeze(kept, {1, 2}));
-  Val token = b.where(b.less(beyond, 0), slot, b.add(beyond, b.from_dim(past->dim(2))));
+  Val slot = b.iota(size - common);
+  Val beyond = b.sub(b.add(slot, b.from_dim(common)), b.unsqueeze(kept, {1, 2}));
+  Val token = b.where(b.less(beyond, 0), slot, b.add(beyond, b.from_dim(rest->dim(2))));
   Val starts =
       b.mul(b.reshape(b.iota(heads), {fresh->dim(0), fresh->dim(1), 1}), b.from_dim(tokens));
-  return b.gather(b.reshape(source, {heads * tokens, fresh->dim(3)}),
-                  b.add(starts, b.min(token, b.from_dim(tokens - 1))), 0);
-}
-
-// The present keys and values. The usual step just appends, which can happen in place.
-Vals updated_caches(const NodeContext& c, const Vals& fresh, Val kept, const Dim& total) {
-  Builder& outer = c.b;
-  Vals past;
-  for (int i = 0; i < 2; ++i) {
-    past.push_back(c.has_input(3) ? input_of_rank(c, 3 + i, 4) : outer.slice(fresh[i], 2, 0, 0));
-  }
-  const Dim capacity = past[0]->dim(2);
-  const Dim size = max(total, capacity);
-  Val keeps_all = outer.reduce("min", outer.equal(kept, outer.from_dim(capacity)), {0}, false);
-  Val fills_up = outer.from_dim(is_equal(size, capacity + fresh[0]->dim(2)), DType::kBool);
-  const auto append = [&](Builder& b) {
-    return Vals{b.concat({past[0], fresh[0]}, 2), b.concat({past[1], fresh[1]}, 2)};
-  };
-  const auto rewrite = [&](Builder& b) {
-    return Vals{rewritten_cache(b, past[0], fresh[0], kept, size),
-                rewritten_cache(b, past[1], fresh[1], kept, size)};
-  };
-  Vals caches = outer.branch(outer.map(ScalarOp::kAnd, {keeps_all, fills_up}), append, rewrite);
-  for (int i = 0; i < 2; ++i) {
-    Dims shape = fresh[i]->shape();
-    shape[2] = size;
-    caches[i] = outer.reshape(caches[i], shape);
-  }
-  return caches;
+  Val tail = b.gather(b.reshape(source, {heads * tokens, fresh->dim(3)}),
+                      b.add(starts, b.min(token, b.from_dim(tokens - 1))), 0);
+  return b.concat({b.slice(past, 2, 0, common), tail}, 2);
 }
 
 Vals lower_group_query_attention(NodeContext& c) {
@@ -270,6 +247,8 @@ Vals lower_group_query_attention(NodeContext& c) {
   k = with_shape(b, k, {q->dim(0), tokens, key_heads, q->dim(3)}, "the key");
   const Dim total = c.dim(6);
   const Dim capacity = c.has_input(3) ? input_of_rank(c, 3, 4)->dim(2) : 0;
+  const Dim least_kept = c.has_input(3) ? b.read_least(c.input(5)) + 1 - tokens : 0;
+  const Dim common = select(is_equal(total, tokens), 0, min(max(least_kept, 0), capacity));
   Val last = b.apply(prim::kCheckRange, {b.reshape(c.input(5), {q->dim(0)})},
                      {{"what", "seqlens_k"}}, {0, min(total, capacity + tokens) - 1});
   Val lengths = b.add(b.cast(last, DType::kInt64), 1);
@@ -283,7 +262,11 @@ Vals lower_group_query_attention(NodeContext& c) {
       *x = rotate_at(c, *x, positions, 7, c.input(7)->dim(1), c.flag("rotary_interleaved"));
     }
   }
-  const Vals caches = updated_caches(c, {b.move_axis(k, 2, 1), b.move_axis(v, 2, 1)}, kept, total);
+  Vals caches{b.move_axis(k, 2, 1), b.move_axis(v, 2, 1)};
+  for (int i = 0; i < 2; ++i) {
+    Val past = c.has_input(3) ? input_of_rank(c, 3 + i, 4) : b.slice(caches[i], 2, 0, 0);
+    caches[i] = updated_cache(b, past, caches[i], kept, common, max(total, capacity));
+  }
 
   Attention attention = attention_of(c, b.move_axis(q, 2, 1), b.slice(caches[0], 2, 0, total),
                                      b.slice(caches[1], 2, 0, total));

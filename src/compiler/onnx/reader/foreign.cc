@@ -29,6 +29,7 @@ constexpr Signature kSignatures[] = {
     {0, "\x89HDF", "is an HDF5 (Keras) file, not an ONNX model; convert it with tf2onnx"},
     {4, "TFL3", "is a TensorFlow Lite model, not an ONNX model; convert it with tf2onnx"},
     {4, "ORTM", "is in ONNX Runtime's own format; use the .onnx file that it was made from"},
+    {0, "\x89OAR", "is a .oar file, which is compiled already; load it, or open a session on it"},
     {0, "GGUF", "is a GGUF file, not an ONNX model; look for an ONNX export of the model"},
     {0, "\x93NUMPY", "is a NumPy array, not an ONNX model"},
     {6, "\0\0{"sv,

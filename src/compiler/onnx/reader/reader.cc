@@ -65,6 +65,12 @@ SourceModel read_model_bytes(const Ref<Buffer>& bytes) {
   return read_model(storage, "the model", "the model");
 }
 
+std::map<std::string, Ref<Buffer>> map_external_data(const std::string& path) {
+  Storage storage(path);
+  read_model(storage, path, fmt::format("'{}'", path));
+  return storage.external_files();
+}
+
 Initializer read_tensor_file(const std::string& path) {
   Storage storage(path);
   try {

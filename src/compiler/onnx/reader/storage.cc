@@ -1,29 +1,13 @@
 #include "compiler/onnx/reader/storage.h"
 
-#include <algorithm>
-#include <filesystem>
-
 #include "base/error.h"
+#include "base/paths.h"
 #include "compiler/onnx/reader/foreign.h"
 
 namespace oarlock::onnx {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr size_t kWorthEvicting = size_t{64} << 10;
-
-bool lies_under(const fs::path& path, const fs::path& folder) {
-  return !folder.empty() &&
-         std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first ==
-             folder.end();
-}
-
-// Empty if nothing is there.
-fs::path real_path(const fs::path& path) {
-  std::error_code ignored;
-  return fs::canonical(path, ignored);
-}
 
 }  // namespace
 
@@ -49,32 +33,27 @@ std::string Storage::resolve(const std::string& location) const {
          "by its path",
          location);
   }
-  if (location.empty() || location.find('\0') != std::string::npos) {
+  const Neighbour found = find_neighbour(*path_, location);
+  if (found.outcome == Neighbour::kInvalid) {
     fail(ErrorKind::kModel, "its external data has no valid location");
   }
-  const fs::path written = fs::path(location).lexically_normal();
-  if (written.is_absolute() || *written.begin() == "..") {
+  if (found.outcome == Neighbour::kOutside) {
     fail(ErrorKind::kModel,
          "the external data location '{}' leaves the model's folder; keep the data beside the "
          "model, under a relative path",
          location);
   }
-  // In the Hugging Face cache, the model and its data are both links into one other folder.
-  const fs::path folder = real_path((fs::path(".") / *path_).parent_path());
-  const fs::path linked_folder = real_path(*path_).parent_path();
-  fs::path target = real_path(folder / written);
-  if (target.empty()) target = real_path(linked_folder / written);
-  if (target.empty()) {
+  if (found.outcome == Neighbour::kMissing) {
     fail(ErrorKind::kModel, "the external data file '{}' is missing; put it in '{}'", location,
-         folder.string());
+         found.path);
   }
-  if (!lies_under(target, folder) && !lies_under(target, linked_folder)) {
+  if (found.outcome == Neighbour::kLinkedOutside) {
     fail(ErrorKind::kModel,
          "the external data location '{}' leaves the model's folder through a link to '{}'; copy "
          "the data beside the model",
-         location, target.string());
+         location, found.path);
   }
-  return target.string();
+  return found.path;
 }
 
 StoredBytes Storage::external(const std::string& location, size_t offset, size_t size) {

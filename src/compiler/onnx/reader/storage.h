@@ -36,6 +36,7 @@ class Storage {
   StoredBytes external(const std::string& location, size_t offset, size_t size);
 
   const std::vector<std::shared_ptr<const MappedFile>>& files() const { return files_; }
+  const std::map<std::string, Ref<Buffer>>& external_files() const { return by_location_; }
 
  private:
   Ref<Buffer> map(const std::string& path);

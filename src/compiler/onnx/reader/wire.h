@@ -1,53 +1,15 @@
-// Protobuf's wire format, with every field's wire type checked. Views point into the caller's
-// bytes.
+// The wire format of ONNX files. Views point into the caller's bytes.
 #pragma once
 
-#include <cstdint>
-#include <protozero/pbf_reader.hpp>
 #include <string_view>
 #include <utility>
-#include <vector>
 
-#include "base/function_ref.h"
+#include "base/protobuf.h"
 
 namespace oarlock::onnx {
 
-// Thrown for bytes that are not the message they should be.
-struct Malformed {
-  const char* message_start;
-  bool ends_early;
-};
-
-// Walks the fields of one message. A field that is not read is skipped.
-class Fields {
- public:
-  explicit Fields(std::string_view message)
-      : reader_(message.data(), message.size()), start_(message.data()) {}
-
-  bool next();
-  uint32_t tag() const { return tag_; }
-
-  int64_t integer() const;
-  float number() const;
-  // A string, or a nested message.
-  std::string_view bytes() const;
-
-  // Repeated fields, packed or not.
-  void for_each_integer(FunctionRef<void(int64_t)> visit) const;
-  void append_integers(std::vector<int64_t>& values) const;
-  // The little-endian bytes of one or more elements of `width` bytes: 4 or 8.
-  std::string_view fixed(size_t width) const;
-
- private:
-  void expect(protozero::pbf_wire_type type) const;
-
-  protozero::pbf_reader reader_;
-  const char* start_;
-  uint32_t tag_ = 0;
-  protozero::pbf_wire_type wire_ = protozero::pbf_wire_type::unknown;
-  int64_t integer_ = 0;
-  std::string_view bytes_;
-};
+using protobuf::Fields;
+using protobuf::Malformed;
 
 // A StringStringEntryProto.
 std::pair<std::string_view, std::string_view> read_key_and_value(std::string_view message);

@@ -1,0 +1,26 @@
+#include "program/lazy_buffer.h"
+
+#include "program/graph_tensors.h"
+
+namespace oarlock {
+
+Tensor LazyBuffer::contents() const {
+  {
+    const std::lock_guard lock(mutex_);
+    if (contents_.buffer) return contents_;
+  }
+  // Outside the lock, which a fork would leave held. Threads that race each fetch.
+  Tensor fetched = fetch_();
+  const std::lock_guard lock(mutex_);
+  if (!contents_.buffer) contents_ = std::move(fetched);
+  return contents_;
+}
+
+std::shared_ptr<const SourceGraph> fetch_weights(std::shared_ptr<const SourceGraph> graph) {
+  return replace_tensors(std::move(graph), [](const std::string&, const Tensor& tensor) {
+    const auto* lazy = dynamic_cast<const LazyBuffer*>(tensor.buffer.get());
+    return lazy ? lazy->contents() : tensor;
+  });
+}
+
+}  // namespace oarlock

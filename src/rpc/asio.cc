@@ -1,0 +1,2 @@
+// Asio's own functions, compiled once for all that use it.
+#include <asio/impl/src.hpp>

@@ -1,0 +1,27 @@
+// Reading JSON that cannot be trusted. Each fault is a model error that names the field.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+
+#include "core/layout.h"
+
+namespace oarlock::json_fields {
+
+using Json = nlohmann::json;
+
+Json parse_json(std::string_view text);
+
+// The type `discarded` stands for any.
+const Json& member(const Json& object, std::string_view key, Json::value_t type);
+
+std::string text_in(const Json& object, std::string_view key);
+// Empty if it is absent or null.
+std::string optional_text_in(const Json& object, std::string_view key);
+
+// Whole numbers from 0.
+int64_t size_in(const Json& object, std::string_view key);
+Shape sizes_in(const Json& object, std::string_view key);
+
+}  // namespace oarlock::json_fields
