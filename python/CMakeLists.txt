@@ -11,11 +11,13 @@ target_compile_definitions(_core PRIVATE OARLOCK_VERSION="${PROJECT_VERSION}")
 # Links to the sources make build/python/oarlock a package that is never out of date.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/oarlock)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
-file(MAKE_DIRECTORY ${package})
-file(GLOB modules CONFIGURE_DEPENDS oarlock/*.py oarlock/*.pyi oarlock/py.typed)
+set(source_package ${CMAKE_CURRENT_SOURCE_DIR}/oarlock)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${source_package}
+     oarlock/*.py oarlock/*.pyi oarlock/py.typed)
 foreach(module ${modules})
-  cmake_path(GET module FILENAME name)
-  file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
+  cmake_path(GET module PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${package}/${folder})
+  file(CREATE_LINK ${source_package}/${module} ${package}/${module} SYMBOLIC)
 endforeach()
 
 if(SKBUILD)
