@@ -7,6 +7,8 @@ JOBS ?= $(shell nproc)
 CTEST = env VIRTUAL_ENV="$(CACHE)/venv" ctest --output-on-failure --no-tests=error -j$(JOBS)
 
 export PYTHONPATH := $(CURDIR)/build/python
+# ONNX Runtime, the oracle, would report to its makers.
+export ORT_DISABLE_TELEMETRY := 1
 
 # Each step uses every core by itself, and benchmarks must run alone.
 .NOTPARALLEL:
