@@ -38,9 +38,10 @@ endif()
 include(cmake/Dependencies.cmake)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi)
 
-# A library of every source file under a folder.
+# A library of every source file under a folder, but for those of the C interface.
 function(oarlock_library name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cc)
+  list(FILTER sources EXCLUDE REGEX "/src/api/c/[^/]*$")
   add_library(oarlock_${name} STATIC ${sources})
   target_include_directories(oarlock_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(oarlock_${name} ${ARGN})
@@ -81,6 +82,9 @@ oarlock_library(api src/api
                 PRIVATE nlohmann_json::nlohmann_json)
 oarlock_library(server src/server PUBLIC oarlock_api PRIVATE asio::headers)
 
+if(NOT SKBUILD)
+  add_subdirectory(src/api/c)
+endif()
 add_subdirectory(src/cli)
 if(OARLOCK_PYTHON)
   add_subdirectory(python)

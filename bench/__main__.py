@@ -16,6 +16,7 @@ from bench import (
     overheads,
     packing,
     products,
+    quantized,
     server,
     startup,
 )
@@ -28,6 +29,7 @@ CASES = {
     for module in (
         models,
         decoding,
+        quantized,
         products,
         convolutions,
         overheads,

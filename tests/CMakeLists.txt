@@ -58,3 +58,8 @@ find_path(cuda_INCLUDE_DIR cublasLt.h HINTS $ENV{CUDA_HOME}/include /usr/local/c
 if(cuda_INCLUDE_DIR)
   target_include_directories(gpu_toolkits_tests SYSTEM PRIVATE ${cuda_INCLUDE_DIR})
 endif()
+
+oarlock_tests(c_api c_api oarlock::oarlock protozero::headers)
+add_dependencies(c_api_tests cuda_double)
+set_source_files_properties(c_api/device_test.cc PROPERTIES COMPILE_DEFINITIONS
+                            CUDA_DOUBLE="$<TARGET_FILE:cuda_double>")

@@ -6,7 +6,7 @@ set -euo pipefail
 venv=${1:?Give the folder of the virtual environment}
 requirements=$(dirname "$0")/requirements.txt
 packages=(
-  g++ cmake ninja-build ccache clang-format clang-tidy
+  g++ cmake ninja-build pkgconf ccache clang-format clang-tidy
   libhwy-dev libprotozero-dev libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev
   libre2-dev libgtest-dev libgmock-dev libbenchmark-dev libtbb-dev zlib1g-dev
   libasio-dev libssl-dev opencl-c-headers ocl-icd-libopencl1 pocl-opencl-icd libclblast-dev

@@ -1,5 +1,5 @@
 find_package(TBB CONFIG QUIET)
 if(TBB_FOUND)
   add_executable(tbb_pool main.cc)
-  target_link_libraries(tbb_pool PRIVATE oarlock_api TBB::tbb)
+  target_link_libraries(tbb_pool PRIVATE oarlock::oarlock TBB::tbb)
 endif()

@@ -125,11 +125,12 @@ RemoteModel to_model(nb::handle model) {
 
 PythonRemoteSession load(const PythonClient& self, nb::handle model, nb::handle device,
                          bool optimize, const nb::dict& shapes, const nb::list& keep,
-                         const nb::dict& place, bool strict, int threads, nb::handle pool,
-                         const PythonWeightCache* weights, bool is_partial, bool verify) {
+                         const nb::dict& place, bool strict, nb::handle quantize, int threads,
+                         nb::handle pool, const PythonWeightCache* weights, bool is_partial,
+                         bool verify) {
   const RemoteModel source = to_model(model);
-  const RemoteOptions options{to_options(device, optimize, shapes, keep, place, strict), threads,
-                              from_python_text(pool), is_partial, verify};
+  const RemoteOptions options{to_options(device, optimize, shapes, keep, place, strict, quantize),
+                              threads, from_python_text(pool), is_partial, verify};
   PythonRemoteSession loaded;
   call_engine([&] {
     loaded.session = std::make_shared<RemoteSession>(
@@ -170,8 +171,8 @@ void bind_client(nb::module_& module) {
       .def("find_function", find_function)
       .def("open_device", open_device_of)
       .def("load", load, arg("model"), arg("device"), arg("optimize"), arg("shapes"), arg("keep"),
-           arg("place"), arg("strict"), arg("threads"), arg("pool"), arg("weights").none(),
-           arg("is_partial"), arg("verify"))
+           arg("place"), arg("strict"), arg("quantize"), arg("threads"), arg("pool"),
+           arg("weights").none(), arg("is_partial"), arg("verify"))
       .def("close", [](Self self) { call_engine([&] { self.client->close(); }); });
 }
 

@@ -2,8 +2,10 @@
 #include "api/machine.h"
 #include "api/model.h"
 #include "api/profile_report.h"
+#include "base/progress.h"
 #include "client.h"
 #include "executor_pool.h"
+#include "operators.h"
 #include "program.h"
 #include "saved_program.h"
 #include "session.h"
@@ -52,6 +54,7 @@ void bind_profile(nb::module_& module) {
 void bind(nb::module_& module) {
   attach_to_interpreter();
   import_numpy();
+  set_progress_mode(ProgressMode::kPatient);
   bind_program(module);
   bind_saved_program(module);
   bind_profile(module);
@@ -61,6 +64,7 @@ void bind(nb::module_& module) {
   bind_tensor(module);
   bind_session(module);
   bind_tracker(module);
+  bind_operators(module);
   module.attr("version") = OARLOCK_VERSION;
   module.def("devices", [] { return to_list(available_devices()); });
   module.def("available_isas", [] { return to_list(available_isa_names()); });

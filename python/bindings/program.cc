@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "api/kernel_graph.h"
 #include "api/model.h"
+#include "api/quantization.h"
+#include "program/program.h"
 #include "values.h"
 
 namespace oarlock::python {
@@ -19,8 +22,9 @@ PythonProgram compile_file(const std::string& path, const CompileOptions& option
 // `model` is a path as a str, or the contents of a file as bytes.
 PythonProgram compile_model(nb::handle model, nb::handle device, bool optimize,
                             const nb::dict& shapes, const nb::list& keep, const nb::dict& place,
-                            bool strict) {
-  const CompileOptions options = to_options(device, optimize, shapes, keep, place, strict);
+                            bool strict, nb::handle quantize) {
+  const CompileOptions options =
+      to_options(device, optimize, shapes, keep, place, strict, quantize);
   PythonProgram result;
   if (nb::isinstance<nb::bytes>(model)) {
     const auto bytes = nb::borrow<nb::bytes>(model);
@@ -68,12 +72,40 @@ nb::object warning(const PythonProgram& self) {
   return to_python_text(fallback_warning(placement_of(*self.program)).value_or(""));
 }
 
+nb::tuple quantization(const PythonProgram& self) {
+  const QuantizationSummary summary = summarize_quantization(*self.program);
+  nb::list matrices;
+  for (const std::string& name : summary.matrices) matrices.append(to_python_text(name));
+  return nb::make_tuple(matrices, summary.bytes_before, summary.bytes_after);
+}
+
+nb::list graph(const PythonProgram& self) {
+  nb::list rows;
+  for (const KernelVertex& vertex : kernel_graph(*self.program)) {
+    nb::list nodes;
+    for (const std::string& node : vertex.nodes) nodes.append(to_python_text(node));
+    nb::list inputs;
+    for (const int32_t input : vertex.inputs) inputs.append(input);
+    nb::object device = nb::none();
+    if (vertex.device != KernelVertex::kNone)
+      device = to_python_text(self.program->devices[vertex.device]);
+    const nb::object control =
+        vertex.control == KernelVertex::kNone ? nb::none() : nb::cast(vertex.control);
+    rows.append(nb::make_tuple(to_python_text(vertex.title), to_python_text(vertex.type), nodes,
+                               device, inputs, control));
+  }
+  return rows;
+}
+
 }  // namespace
 
 CompileOptions to_options(nb::handle device, bool optimize, const nb::dict& shapes,
-                          const nb::list& keep, const nb::dict& place, bool strict) {
-  CompileOptions options{
-      .device = from_python_text(device), .optimize = optimize, .strict = strict};
+                          const nb::list& keep, const nb::dict& place, bool strict,
+                          nb::handle quantize) {
+  CompileOptions options{.device = from_python_text(device),
+                         .optimize = optimize,
+                         .strict = strict,
+                         .quantize = from_python_text(quantize)};
   for (const auto [pattern, target] : place)
     options.place.push_back({from_python_text(pattern), from_python_text(target)});
   for (const auto [name, sizes] : shapes) {
@@ -123,6 +155,8 @@ void bind_program(nb::module_& module) {
       .def("metadata", [](Self self) { return describe_metadata(signature_of(*self.program)); })
       .def("placement", [](Self self) { return to_python(placement_of(*self.program)); })
       .def("warning", warning)
+      .def("quantization", quantization)
+      .def("graph", graph)
       .def("text", [](Self self) { return to_python_text(text_of(*self.program)); })
       .def("bytecode", [](Self self) { return to_python_text(bytecode_of(*self.program)); })
       .def("file_contents", file_contents);

@@ -17,7 +17,8 @@ struct PythonProgram {
 nb::tuple to_python(const PlacementReport& report);
 
 CompileOptions to_options(nb::handle device, bool optimize, const nb::dict& shapes,
-                          const nb::list& keep, const nb::dict& place, bool strict);
+                          const nb::list& keep, const nb::dict& place, bool strict,
+                          nb::handle quantize);
 
 // The rows of `Session.inputs` and `.outputs`, and `.metadata`.
 nb::list describe_inputs(const Signature& signature);

@@ -73,6 +73,11 @@ RunOptions to_run_options(nb::handle timeout) {
 // Positions of outputs. Nothing stands for all of them.
 using Selection = std::optional<std::vector<size_t>>;
 
+// Stops the synchronous runs that were given it, from any thread.
+struct PythonCancellation {
+  std::shared_ptr<Cancellation> flag = std::make_shared<Cancellation>();
+};
+
 class PythonSession {
  public:
   // `pool` is None, a name, or a callable that takes tasks.
@@ -119,11 +124,22 @@ class PythonSession {
 
   nb::dict run(nb::handle feeds, nb::handle outputs, nb::handle timeout,
                nb::handle resident) const {
+    return run_with(feeds, outputs, resident, to_run_options(timeout));
+  }
+
+  nb::dict run_until(nb::handle feeds, nb::handle outputs, nb::handle resident,
+                     const PythonCancellation& cancellation) const {
+    RunOptions options;
+    options.cancellation = cancellation.flag;
+    return run_with(feeds, outputs, resident, std::move(options));
+  }
+
+  nb::dict run_with(nb::handle feeds, nb::handle outputs, nb::handle resident,
+                    RunOptions options) const {
     Lenders lenders;
     Values inputs(signature_.inputs.size());
     read_feeds(feeds, inputs.span(), lenders);
     const Selection selection = select(outputs);
-    RunOptions options = to_run_options(timeout);
     options.is_interrupted = poll_signals;
     find_resident(resident, selection, options.resident);
     Values results(signature_.outputs.size());
@@ -343,6 +359,9 @@ where they were computed. The GIL is released, and the results belong to the cal
 void bind_session(nb::module_& module) {
   using nb::arg;
   using Self = const PythonSession&;
+  nb::class_<PythonCancellation>(module, "Cancellation")
+      .def(nb::init<>())
+      .def("request", [](const PythonCancellation& self) { self.flag->request(); });
   nb::class_<PythonSession>(module, "Session")
       .def(nb::init<const PythonProgram&, nb::handle, int, nb::handle, int,
                     const PythonWeightCache*, bool, bool, const nb::list&>(),
@@ -352,6 +371,8 @@ void bind_session(nb::module_& module) {
       .def("run", &PythonSession::run, arg("feeds").none(), arg("outputs") = nb::none(),
            arg("timeout") = nb::none(), arg("resident").none() = nb::tuple(), kRunDoc)
       .def("trim", &PythonSession::trim, "Gives back the working memory that no run is using.")
+      .def("_run_until", &PythonSession::run_until, arg("feeds").none(), arg("outputs").none(),
+           arg("resident").none(), arg("cancellation"))
       .def("_start", &PythonSession::start, arg("feeds").none(), arg("outputs").none(),
            arg("timeout").none(), arg("resident").none(), arg("done"))
       .def("_profile", &PythonSession::profile, arg("feeds").none(), arg("runs"),

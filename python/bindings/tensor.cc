@@ -69,6 +69,46 @@ PythonTensor make_tensor(nb::handle array, nb::handle device, nb::handle open, b
   return {std::move(tensor)};
 }
 
+// The next three are for oarlock.ort, whose callers share a device's memory by its address.
+
+MemorySpace& addressable(MemorySpace* space, std::string_view device) {
+  if (!space || !space->dlpack_device())
+    fail(ErrorKind::kDevice, "the memory of {} cannot be shared by its address", device);
+  return *space;
+}
+
+PythonTensor tensor_at(uintptr_t address, nb::handle type, const nb::list& sizes,
+                       nb::handle device) {
+  const std::optional<DType> dtype = dtype_from_name(from_python_text(type));
+  OARLOCK_ASSERT(dtype);
+  Shape shape;
+  for (const nb::handle size : sizes) shape.push_back(nb::cast<int64_t>(size));
+  Tensor tensor{Layout::dense(*dtype, shape)};
+  const std::string name = from_python_text(device);
+  call_engine([&] {
+    const std::shared_ptr<Device> owner = open_device(name);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the caller has nothing but the number.
+    void* start = reinterpret_cast<void*>(address);
+    tensor.buffer = addressable(owner->space(), name).borrow(start, tensor.layout.bytes(), owner);
+  });
+  return {std::move(tensor)};
+}
+
+uintptr_t address_of(const PythonTensor& self) {
+  const Tensor& tensor = self.tensor;
+  const MemorySpace& space = addressable(tensor.buffer->space(), device_of(tensor));
+  return reinterpret_cast<uintptr_t>(space.address_of(*tensor.buffer)) + tensor.offset;
+}
+
+// Only for a dense tensor whose memory no other tensor shares.
+void overwrite(const PythonTensor& self, const nb::bytes& contents) {
+  const Tensor& tensor = self.tensor;
+  OARLOCK_ASSERT(tensor.layout.is_dense() && contents.size() == tensor.layout.bytes());
+  MemorySpace& space = addressable(tensor.buffer->space(), device_of(tensor));
+  const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
+  if (!bytes.empty()) call_engine([&] { space.write(*tensor.buffer, tensor.offset, bytes); });
+}
+
 constexpr const char* kTensorDoc = R"(An immutable value that stays on a device between runs.
 
 `oarlock.tensor` and `Session.run(resident=...)` make them. It can be fed to any session, and other
@@ -106,6 +146,9 @@ void bind_tensor(nb::module_& module) {
   const nb::class_<PythonDevice> open_device(module, "OpenDevice");
   module.def("tensor", make_tensor, arg("array").none(), arg("device"), arg("open").none(),
              arg("may_borrow"));
+  module.def("tensor_at", tensor_at);
+  module.def("address_of", address_of);
+  module.def("overwrite", overwrite);
 }
 
 }  // namespace oarlock::python

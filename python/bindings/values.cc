@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "core/spare_bits.h"
 #include "core/strings.h"
 #include "dlpack.h"
 #include "tensor.h"
@@ -87,32 +88,6 @@ Tensor borrow(PyArrayObject* array, DType type) {
   return tensor;
 }
 
-// The bitwise OR of them all. Lanes of a fixed count let the compiler use vectors.
-uint8_t bits_set_in(std::span<const uint8_t> bytes) {
-  uint8_t lanes[32] = {};
-  for (; bytes.size() >= sizeof(lanes); bytes = bytes.subspan(sizeof(lanes))) {
-    for (size_t i = 0; i < sizeof(lanes); ++i) lanes[i] |= bytes[i];
-  }
-  uint8_t seen = 0;
-  for (const uint8_t byte : lanes) seen |= byte;
-  for (const uint8_t byte : bytes) seen |= byte;
-  return seen;
-}
-
-// A view of other bytes may have bits set that numpy ignores and the engine requires to be zero.
-Tensor without_spare_bits(const Tensor& tensor) {
-  const bool is_bool = tensor.dtype() == DType::kBool;
-  const unsigned mask = is_bool ? 1U : (1U << info_of(tensor.dtype()).bits) - 1;
-  if (tensor.layout.is_dense()) {
-    if (bits_set_in({tensor.data<uint8_t>(), tensor.layout.bytes()}) <= mask) return tensor;
-  }
-  Tensor copy = tensor.clone();
-  for (uint8_t& byte : std::span(copy.data<uint8_t>(), copy.count())) {
-    byte = is_bool ? byte != 0 : byte & mask;
-  }
-  return copy;
-}
-
 [[noreturn]] void refuse(const Declaration& input, std::string_view got) {
   const bool is_sequence = input.type.kind == TypeKind::kSequence;
   const bool is_open = input.type.kind == TypeKind::kTensor && input.type.dtype == DType::kUnknown;
@@ -192,9 +167,7 @@ Tensor to_tensor(nb::handle object, const Declaration& input, Lenders& lenders) 
   }
   if (!can_borrow(as_array(array))) array = native_copy(as_array(array));
   lenders.add(array);
-  Tensor tensor = borrow(as_array(array), type);
-  if (type == DType::kBool || info_of(type).bits < 8) return without_spare_bits(tensor);
-  return tensor;
+  return without_spare_bits(borrow(as_array(array), type));
 }
 
 PyArray_Descr* descriptor_of(DType type) {

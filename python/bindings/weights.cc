@@ -3,6 +3,8 @@
 #include <optional>
 #include <vector>
 
+#include "base/progress.h"
+#include "program/quantization.h"
 #include "runtime/weights/bound_weights.h"
 #include "runtime/weights/cache_writer.h"
 #include "runtime/weights/weight_cache.h"
@@ -74,10 +76,12 @@ nb::list names(const PythonWeightCache& self) {
 class PythonCacheWriter {
  public:
   PythonCacheWriter(const nb::bytes& folder, uint64_t shard_bytes, bool narrows,
-                    nb::handle metadata) {
+                    nb::handle metadata, uint64_t total_bytes) {
     const std::string path = from_python_text(folder);
+    progress_.emplace("saving " + path, total_bytes);
     CacheOptions options{shard_bytes, narrows ? WeightEncoding::kF32ToBf16 : WeightEncoding::kRaw,
-                         from_python_text(metadata)};
+                         from_python_text(metadata),
+                         [this](uint64_t bytes) { progress_->advance(bytes); }};
     call_engine([&] { writer_.emplace(path, std::move(options)); });
   }
 
@@ -102,20 +106,27 @@ class PythonCacheWriter {
   void close() {
     const EngineScope scope;
     writer_.reset();
+    progress_.reset();
   }
 
  private:
+  std::optional<Progress> progress_;
   std::optional<CacheWriter> writer_;
 };
 
 }  // namespace
 
 nb::dict to_arrays(const BoundWeights& weights, nb::handle names) {
+  const auto is_wanted = [&](const std::string& name) {
+    return names.is_none() || PySequence_Contains(names.ptr(), to_python_text(name).ptr()) == 1;
+  };
   nb::dict arrays;
   for (const NamedWeight& entry : weights.entries()) {
-    const nb::str name = to_python_text(entry.first);
-    if (!names.is_none() && PySequence_Contains(names.ptr(), name.ptr()) != 1) continue;
-    arrays[name] = select_arrays([&] { return std::vector{entry.second->get()}; })[0];
+    const std::string& name = entry.first;
+    const size_t suffix = name.ends_with(kQuantizedSuffix) ? kQuantizedSuffix.size() : 0;
+    if (!is_wanted(name) && !is_wanted(name.substr(0, name.size() - suffix))) continue;
+    arrays[to_python_text(name)] =
+        select_arrays([&] { return std::vector{entry.second->get()}; })[0];
   }
   return arrays;
 }
@@ -142,7 +153,7 @@ void bind_weight_cache(nb::module_& module) {
       .def("size", [](Self self) { return self.cache->size(); })
       .def("metadata", [](Self self) { return to_python_text(self.cache->metadata()); });
   nb::class_<PythonCacheWriter>(module, "CacheWriter")
-      .def(nb::init<const nb::bytes&, uint64_t, bool, nb::handle>())
+      .def(nb::init<const nb::bytes&, uint64_t, bool, nb::handle, uint64_t>())
       .def("add", &PythonCacheWriter::add)
       .def("add_from", &PythonCacheWriter::add_from)
       .def("commit", &PythonCacheWriter::commit)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from oarlock import _core, weights
 from oarlock._core import Tensor
 from oarlock._errors import Cancelled, DeviceError, Error, InputError, ModelError, RpcError, Timeout
+from oarlock._operators import register_operator
 from oarlock._placement import tensor
 from oarlock._program import Program, compile, load
 from oarlock._session import Session
@@ -30,6 +31,7 @@ __all__ = [
     "compile",
     "devices",
     "load",
+    "register_operator",
     "rpc",
     "tensor",
     "weights",
@@ -46,7 +48,7 @@ if _TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # The first needs the onnx package, and the second is slow to import.
-        if name in ("backend", "rpc"):
+        # These need other packages, or are slow to import.
+        if name in ("backend", "ort", "ray", "rpc"):
             return _import_module(f"oarlock.{name}")
         raise AttributeError(f"module 'oarlock' has no attribute {name!r}")

@@ -46,6 +46,11 @@ class Placement:
     fallbacks: dict[str, str]
     """The nodes that run on the CPU, each with the device that lacks it."""
 
+    def _repr_html_(self) -> str:
+        from oarlock._display import show_placement
+
+        return show_placement(self)
+
 
 def to_placement(report: "_core._Placement") -> Placement:
     nodes, copies, fallbacks = report
@@ -82,7 +87,7 @@ def open_placed(saved: _core.Program, place: Rules) -> list[_core.OpenDevice]:
 def warn(message: str) -> None:
     """Warns in the name of the first caller outside this package."""
     level, frame = 2, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__package__") == "oarlock":
+    while frame.f_back and frame.f_globals.get("__package__") in ("oarlock", "oarlock.ort"):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, stacklevel=level)
 

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 
 from oarlock import _core
+from oarlock._text import printable
 
 
 @dataclass(frozen=True)
@@ -39,4 +40,9 @@ class Profile:
         self._native.save(os.fsencode(path))
 
     def __repr__(self) -> str:
-        return self._native.table().rstrip()
+        return printable(self._native.table().rstrip())
+
+    def _repr_html_(self) -> str:
+        from oarlock._display import show_profile
+
+        return show_profile(self)

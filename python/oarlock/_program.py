@@ -19,6 +19,8 @@ from oarlock._placement import (
     to_rules,
     warn,
 )
+from oarlock._quantization import Quantization, error_of
+from oarlock._text import printable
 
 Path: TypeAlias = str | os.PathLike[str]
 Model: TypeAlias = Path | bytes | bytearray | memoryview
@@ -59,6 +61,24 @@ class Program:
         """The disassembly. Its form may change between releases."""
         return self._native.bytecode()
 
+    def quantization(self, feeds: Mapping[str, Any] | None = None) -> Quantization:
+        """What `quantize=` has saved and, given feeds, the error that it brings to each output.
+
+        For the errors it compiles the model again as it is, and runs both.
+        """
+        from oarlock._session import Session
+
+        if not (kind := self._options.get("quantize")):
+            raise InputError("only a Program from compile(quantize=...) has this report")
+        errors = {}
+        if feeds is not None:
+            source = self._native.file_contents() or self._source
+            exact = Session(compile(source, **self._options | {"quantize": None})).run(feeds)
+            errors = {
+                name: error_of(y, exact[name]) for name, y in Session(self).run(feeds).items()
+            }
+        return Quantization(kind, *self._native.quantization(), errors)
+
     def save(self, path: Path, weights: Path | None = None) -> None:
         """Writes one `.oar` file, whole or not at all. It holds the weights ready to map.
 
@@ -73,6 +93,20 @@ class Program:
         # Only a model with external data travels as its path.
         return partial(compile, **self._options), (self._native.file_contents() or self._source,)
 
+    def __repr__(self) -> str:
+        signature = signature_text(self._native.inputs(), self._native.outputs())
+        return f"<oarlock.Program {signature} for {self._options['device']}>"
+
+    def _repr_html_(self) -> str:
+        from oarlock._display import show_program
+
+        return show_program(self._native, self._options["device"])
+
+
+def signature_text(*sides: "list[_core._Value]") -> str:
+    lists = (", ".join(f"{name}: {text}" for name, _, _, text in side) for side in sides)
+    return printable(" -> ".join(f"({each})" for each in lists))
+
 
 def compile(
     model: Model,
@@ -83,11 +117,13 @@ def compile(
     optimize: bool = True,
     shapes: Shapes | None = None,
     keep: Iterable[str] | None = None,
+    quantize: str | None = None,
 ) -> Program:
     """Compiles an ONNX model, given as a path or as the contents of a file.
 
     `shapes` fixes the sizes of inputs, by name; a size of -1 stays as declared. `keep` names inner
-    values to give as further outputs. `optimize=False` turns off every optional pass.
+    values to give as further outputs. `optimize=False` turns off every optional pass. `quantize`,
+    "int8" or "int4", rounds the weights of matrix products and of large embedding tables.
 
     Nodes run on `device`, which need not be present, except as `place` says: `{pattern: device}`,
     where a pattern is a node's name, a glob over names or "op:Conv", and the last match wins. An
@@ -97,7 +133,8 @@ def compile(
     name, rules = name_of(device), to_rules(place)
     sizes = _to_shapes({} if shapes is None else shapes)
     kept = [str(name) for name in to_names([] if keep is None else keep, "keep")]
-    native = _core.compile(source, name, bool(optimize), sizes, kept, rules, bool(strict))
+    kind = to_quantize(quantize)
+    native = _core.compile(source, name, bool(optimize), sizes, kept, rules, bool(strict), kind)
     options = {
         "device": name,
         "place": rules,
@@ -105,6 +142,7 @@ def compile(
         "optimize": optimize,
         "shapes": sizes,
         "keep": kept,
+        "quantize": quantize,
     }
     program = Program(
         native, os.path.abspath(source) if isinstance(source, str) else source, options
@@ -135,6 +173,19 @@ def _load(source: str | bytes, verify: bool, folder: str) -> Program:
     """`folder` is where the file is or was: weights that are kept apart are found from there."""
     native, device, optimize = _core.load(source, verify, folder)
     return Program(native, folder, {"device": device, "optimize": optimize, "verify": verify})
+
+
+def to_quantize(quantize: object) -> str:
+    if quantize is None:
+        return ""
+    if isinstance(quantize, str) and quantize in ("int8", "int4"):
+        return quantize
+    raise InputError(f"quantize must be 'int8', 'int4' or None, not {quantize!r}")
+
+
+def check_quantize(program: Program, quantize: object) -> None:
+    if to_quantize(quantize) and quantize != program._options.get("quantize"):
+        raise InputError("a Program is compiled already: give quantize to compile()")
 
 
 def _to_target(path: object, argument: str) -> str:

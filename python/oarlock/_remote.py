@@ -6,7 +6,15 @@ from typing import Any, NoReturn, Self
 from oarlock import _core
 from oarlock._errors import InputError, RpcError
 from oarlock._placement import Device, Rules, name_of, to_rules
-from oarlock._program import Model, Program, Shapes, _to_shapes, _to_source
+from oarlock._program import (
+    Model,
+    Program,
+    Shapes,
+    _to_shapes,
+    _to_source,
+    check_quantize,
+    to_quantize,
+)
 from oarlock._session import Session, _to_count
 from oarlock.weights import Cache, _Source, _to_cache
 
@@ -19,6 +27,11 @@ class RemoteSession(Session):
         self._on_executor = False
         self._options = {"device": device, "verify": verify}
         self._updated = set()
+
+    def _repr_html_(self) -> str:
+        from oarlock._display import show_session
+
+        return show_session(self, self._options["device"], None)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a session on a server cannot be pickled; load the model again")
@@ -69,6 +82,7 @@ class Remote:
         strict: bool = False,
         optimize: bool = True,
         shapes: Shapes | None = None,
+        quantize: str | None = None,
         threads: int | None = None,
         pool: str | None = None,
         weights: _Source | None = None,
@@ -88,6 +102,7 @@ class Remote:
             "optimize": bool(optimize),
             "shapes": _to_shapes({} if shapes is None else shapes),
             "keep": [],
+            "quantize": to_quantize(quantize),
         }
         source = _source_of(model, options) if isinstance(model, Program) else _to_source(model)
         native = self._client.load(
@@ -155,6 +170,8 @@ def _source_of(program: Program, options: dict[str, Any]) -> str | bytes | _core
         raise InputError("a Program is compiled already: give optimize and shapes to compile()")
     if options["place"] and options["place"] != compiled["place"]:
         raise InputError("a Program is placed already: give place to compile()")
+    check_quantize(program, options["quantize"] or None)
+    options["quantize"] = compiled["quantize"] or ""
     options.update({name: compiled[name] for name in ("place", "shapes", "keep")})
     options["optimize"] = bool(compiled["optimize"])
     options["strict"] |= bool(compiled["strict"])

@@ -24,7 +24,15 @@ from oarlock._placement import (
     to_rules,
 )
 from oarlock._profile import Profile
-from oarlock._program import Model, Program, Shapes, compile, load_if_saved
+from oarlock._program import (
+    Model,
+    Program,
+    Shapes,
+    check_quantize,
+    compile,
+    load_if_saved,
+    signature_text,
+)
 from oarlock.weights import Cache, _Source, _to_cache
 
 
@@ -58,8 +66,8 @@ class Session(_core.Session):
     """A model that is ready to run, from any number of threads at once. Picklable.
 
     `model` is an ONNX or `.oar` file, its contents, or a `Program`. `device`, `place`, `strict`,
-    `optimize` and `shapes` are as for `compile`. At most `threads` threads work on one run. They
-    come from `pool`: a registered pool's name, or an `Executor` of this process.
+    `optimize`, `shapes` and `quantize` are as for `compile`. At most `threads` threads work on one
+    run. They come from `pool`: a registered pool's name, or an `Executor` of this process.
 
     `weights` take the place of the model's own, by name: a path or the result of `weights.load`,
     which must have all that the model uses, or a dict of arrays, which needs only what the model
@@ -77,6 +85,7 @@ class Session(_core.Session):
         strict: bool = False,
         optimize: bool = True,
         shapes: Shapes | None = None,
+        quantize: str | None = None,
         threads: int | None = None,
         pool: str | Executor | None = None,
         weights: _Source | None = None,
@@ -94,7 +103,13 @@ class Session(_core.Session):
         model = load_if_saved(model, verify)
         if not isinstance(model, Program):
             model = compile(
-                model, device=device, place=place, strict=strict, optimize=optimize, shapes=shapes
+                model,
+                device=device,
+                place=place,
+                strict=strict,
+                optimize=optimize,
+                shapes=shapes,
+                quantize=quantize,
             )
         elif shapes or (not optimize and model._options["optimize"]):
             raise InputError("a Program is compiled already: give optimize and shapes to compile()")
@@ -102,6 +117,7 @@ class Session(_core.Session):
             raise InputError("a Program is placed already: give place to compile()")
         elif strict and (warning := model._native.warning()):
             raise DeviceError(warning)
+        check_quantize(model, quantize)
         opened = open_devices(device, place) + model._open_devices
         if place and model._is_saved:
             opened += open_placed(model._native, place)
@@ -202,11 +218,13 @@ class Session(_core.Session):
         self.update_weights(updates)
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(f"{value.name}: {value.type}" for value in values)
-            for values in (self.inputs, self.outputs)
-        )
-        return f"<oarlock.Session ({inputs}) -> ({outputs}) on {self._options['device']}>"
+        signature = signature_text(self._inputs(), self._outputs())
+        return f"<oarlock.Session {signature} on {self._options['device']}>"
+
+    def _repr_html_(self) -> str:
+        from oarlock._display import show_session
+
+        return show_session(self, self._options["device"], self._program)
 
 
 def _describe(

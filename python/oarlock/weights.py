@@ -120,7 +120,10 @@ def save(
         raise InputError(f"metadata must be something that JSON can hold: {error}") from None
 
     shard_bytes = _math.ceil(shard_mb * 2**20)
-    writer = _core.CacheWriter(_to_path(folder), shard_bytes, encoding != "raw", text)
+    # Other mappings may read an array each time that they are asked for it.
+    held = arrays.values() if isinstance(arrays, dict) else ()
+    total = sum(array.nbytes for array in held if isinstance(array, np.ndarray))
+    writer = _core.CacheWriter(_to_path(folder), shard_bytes, encoding != "raw", text, total)
     try:
         if isinstance(arrays, Cache):
             for name in arrays:

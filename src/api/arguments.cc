@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/saved_program.h"
+#include "base/wording.h"
 #include "core/growth.h"
 
 namespace oarlock {
@@ -26,6 +27,10 @@ std::string describe(const Value& value) {
                      to_string(value.as_tensor().shape()));
 }
 
+std::string advice(const Value& value, const DeclaredType& type) {
+  return value.is_tensor() ? conversion_advice(value.as_tensor().dtype(), type.dtype) : "";
+}
+
 void check_input(const Value& value, const Declaration& input) {
   const DeclaredType& type = input.type;
   if (value.is_none()) {
@@ -37,14 +42,14 @@ void check_input(const Value& value, const Declaration& input) {
       if (has_declared_dtype(item, type) &&
           item.as_tensor().dtype() == value.as_list()[0].as_tensor().dtype())
         continue;
-      fail(ErrorKind::kInput, "input '{}' must be {}, but holds {}", input.name, to_string(type),
-           describe(item));
+      fail(ErrorKind::kInput, "input '{}' must be {}, but holds {}{}", input.name, to_string(type),
+           describe(item), advice(item, type));
     }
     return;
   }
   if (type.kind == TypeKind::kSequence || !has_declared_dtype(value, type)) {
-    fail(ErrorKind::kInput, "input '{}' has the wrong type: expected {}, but got {}", input.name,
-         to_string(type), describe(value));
+    fail(ErrorKind::kInput, "input '{}' has the wrong type: expected {}, but got {}{}", input.name,
+         to_string(type), describe(value), advice(value, type));
   }
   if (!has_declared_shape(value.as_tensor(), type)) {
     fail(ErrorKind::kInput, "input '{}' has the wrong shape: expected {}, but got {}", input.name,

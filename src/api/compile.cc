@@ -2,13 +2,26 @@
 
 #include <algorithm>
 
+#include "api/custom_operators.h"
 #include "api/devices.h"
+#include "base/progress.h"
 #include "compiler/compiler.h"
 #include "program/placement_report.h"
 
 namespace oarlock {
+namespace {
+
+DType codes_for(const std::string& quantize) {
+  if (quantize.empty()) return DType::kUnknown;
+  if (quantize == "int8") return DType::kUInt8;
+  if (quantize == "int4") return DType::kUInt4;
+  fail(ErrorKind::kInput, "quantize must be 'int8' or 'int4', not '{}'", quantize);
+}
+
+}  // namespace
 
 std::shared_ptr<const Program> compile(const SourceModel& model, const CompileOptions& options) {
+  const Progress progress("compiling " + model.origin);
   std::vector<Target> targets{target_for(is_host(options.device) ? options.device : "cpu")};
   const auto index_of = [&](const std::string& device) {
     Target target = target_for(device);
@@ -20,8 +33,10 @@ std::shared_ptr<const Program> compile(const SourceModel& model, const CompileOp
   std::vector<DeviceRule> rules;
   rules.reserve(options.place.size());
   for (const auto& [pattern, device] : options.place) rules.push_back({pattern, index_of(device)});
-  return compile_model(model, {targets, options.optimize, default_device, options.strict}, rules,
-                       options.shapes, options.keep);
+  CompilerOptions compiler{targets, options.optimize, default_device, options.strict};
+  compiler.custom = registered_inferences();
+  return compile_model(model, std::move(compiler), rules, options.shapes, options.keep,
+                       codes_for(options.quantize));
 }
 
 PlacementReport placement_of(const Program& program) {

@@ -27,6 +27,8 @@ struct CompileOptions {
   std::vector<PlacementRule> place;
   // Whether an operator that its device lacks is an error, instead of running on the CPU.
   bool strict = false;
+  // "int8" or "int4" rounds the weights of products and lookups. Empty leaves them as they are.
+  std::string quantize;
 };
 
 // Read a model with the functions of compiler/onnx/reader.h.

@@ -4,13 +4,17 @@
 #include <cstring>
 #include <sstream>
 
+#include "api/custom_operators.h"
 #include "compiler/onnx/operators.h"
+#include "compiler/quantize.h"
+#include "program/lazy_buffer.h"
 
 namespace oarlock {
 namespace {
 
 void collect_initializers(const SourceGraph& graph, std::vector<Initializer>& found) {
-  found.insert(found.end(), graph.initializers.begin(), graph.initializers.end());
+  for (const auto& [name, tensor] : graph.initializers)
+    found.push_back({name, contents_of(tensor)});
   for (const auto& node : graph.nodes) {
     for (const auto& entry : node->graphs) collect_initializers(*entry.second, found);
   }
@@ -41,6 +45,7 @@ std::vector<Initializer> weights_of(const SourceModel& model) {
 std::vector<SupportedOperator> supported_operators() {
   std::vector<SupportedOperator> operators;
   for (const onnx::OperatorRow& row : onnx::all_operators()) {
+    if (row.domain == kOwnDomain) continue;
     SupportedOperator entry{std::string(row.domain), std::string(row.name), {}};
     std::istringstream words{std::string(row.attributes)};
     for (std::string word; words >> word;) entry.attributes.push_back(word);
@@ -50,7 +55,7 @@ std::vector<SupportedOperator> supported_operators() {
 }
 
 std::vector<std::string> unsupported_operators(const SourceModel& model) {
-  return onnx::find_unsupported(*model.graph);
+  return onnx::find_unsupported(*model.graph, registered_inferences());
 }
 
 }  // namespace oarlock

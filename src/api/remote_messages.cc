@@ -21,7 +21,7 @@ auto members(Is<Signature> auto& x) {
 }
 auto members(Is<PlacementRule> auto& x) { return std::tie(x.pattern, x.device); }
 auto members(Is<CompileOptions> auto& x) {
-  return std::tie(x.device, x.optimize, x.shapes, x.keep, x.place, x.strict);
+  return std::tie(x.device, x.optimize, x.shapes, x.keep, x.place, x.strict, x.quantize);
 }
 auto members(Is<RemoteOptions> auto& x) {
   return std::tie(x.compile, x.threads, x.pool, x.weights_are_partial, x.verify);

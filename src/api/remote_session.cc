@@ -9,6 +9,7 @@
 #include "api/remote_weights.h"
 #include "api/saved_program.h"
 #include "base/mapped_file.h"
+#include "base/progress.h"
 #include "rpc/upload.h"
 #include "runtime/weights/weight_cache.h"
 
@@ -151,6 +152,7 @@ RemoteSession::RemoteSession(std::shared_ptr<rpc::Client> client, const RemoteMo
       weights ? send_weights(client, *weights, WeightUse::kLoad, options.verify, patience)
               : Value();
 
+  const Progress progress(fmt::format("opening {} on the server", files.name));
   const Value reply = client->call(std::string("oarlock.session.open"),
                                    {uploader.folder(), files.name, pack(options), sent}, patience);
   if (reply.as_list().size() != 2) fail(ErrorKind::kRpc, "the server's reply holds no session");

@@ -4,13 +4,17 @@
 #include <filesystem>
 #include <map>
 
+#include "api/custom_operators.h"
 #include "api/devices.h"
 #include "backends/reference/reference.h"
 #include "base/mapped_file.h"
+#include "base/progress.h"
 #include "program/format/container.h"
 #include "program/format/program_file.h"
 #include "program/format/recovery.h"
 #include "program/graph_tensors.h"
+#include "program/lazy_buffer.h"
+#include "program/quantization.h"
 #include "runtime/sched/cpu_count.h"
 #include "runtime/sched/thread_pool.h"
 #include "runtime/vm/executable.h"
@@ -25,13 +29,30 @@ namespace fs = std::filesystem;
 // each time whether it has changed.
 constexpr size_t kLeastMappedBytes = size_t{1} << 20;
 
+// Tensors that were one stay one.
+std::shared_ptr<Program> without_lazy_weights(const Program& program) {
+  std::map<format::TensorKey, Tensor> fetched;
+  const auto fetch = [&](const std::string&, const Tensor& tensor) {
+    Tensor& contents = fetched[format::key_of(tensor)];
+    if (!contents.buffer) contents = contents_of(tensor);
+    return contents;
+  };
+  auto result = std::make_shared<Program>(program);
+  for (ProgramConstant& constant : result->constants)
+    constant.tensor = fetch(constant.name, constant.tensor);
+  for (auto& graph : result->deferred) graph = replace_tensors(graph, fetch);
+  return result;
+}
+
 // On the host, since the program's devices need not be present, and on one thread, so that the
 // results do not depend on how many there are.
 std::vector<Tensor> prepare_weights(const std::shared_ptr<const Program>& program) {
+  const Progress progress("preparing weights");
   Environment environment;
   environment.devices.assign(program->devices.size(), open_device(program->devices[kHost]));
   environment.pool = create_pool("inline", "cpu", 1);
   add_builtins(environment.functions);
+  bind_custom_operators(*program, environment.functions);
   const std::shared_ptr<Executable> executable = Executable::load(program, environment);
   std::vector<Tensor> globals;
   globals.reserve(program->globals.size());
@@ -61,6 +82,8 @@ void take_out_weights(Program& program, std::map<std::string, Tensor> weights) {
   for (const ProgramConstant& constant : program.constants) {
     if (constant.baked) weights.erase(constant.name);
   }
+  std::erase_if(weights,
+                [](const auto& entry) { return entry.first.ends_with(kQuantizationSuffix); });
   const auto unbound = [&](const std::string& name, const Tensor& tensor) {
     return weights.contains(name) ? Tensor{tensor.layout} : tensor;
   };
@@ -79,7 +102,10 @@ fs::path resolved(const fs::path& path) {
 void save_with_weights_apart(Program program, const std::string& path, const std::string& folder) {
   const std::map<std::string, Tensor> weights = named_weights(program);
   take_out_weights(program, weights);
-  CacheWriter cache(folder);
+  uint64_t total = 0;
+  for (const auto& entry : weights) total += entry.second.layout.bytes();
+  Progress progress("saving " + folder, total);
+  CacheWriter cache(folder, {.on_progress = [&](uint64_t bytes) { progress.advance(bytes); }});
   program.weights_folder = resolved(folder).lexically_relative(resolved(path).parent_path());
   // Nothing is replaced until both have been written.
   AtomicFile file(path);
@@ -97,6 +123,7 @@ void save_copy(const Program& program, const std::string& path, const std::strin
          folder);
   }
   check_file_unchanged(program);
+  const Progress progress("saving " + path);
   AtomicFile file(path);
   file.append({program.image->host(), program.image->size()});
   file.commit();
@@ -130,12 +157,15 @@ void save_program(const std::shared_ptr<const Program>& program, const std::stri
                   const std::string& weights_folder) {
   if (program->image) return save_copy(*program, path, weights_folder);
   for (const auto& file : program->files) file->check_unchanged();
-  if (!weights_folder.empty()) return save_with_weights_apart(*program, path, weights_folder);
+  const std::shared_ptr<Program> whole = without_lazy_weights(*program);
+  if (!weights_folder.empty()) return save_with_weights_apart(*whole, path, weights_folder);
   AtomicFile file(path);
-  Program prepared = *program;
-  prepared.prepared = prepare_weights(program);
-  if (prepared.globals.empty()) prepared.constants.clear();  // Nothing refers to them.
-  format::write_program(prepared, reference::evaluate, file);
+  whole->prepared = prepare_weights(whole);
+  if (whole->globals.empty()) whole->constants.clear();  // Nothing refers to them.
+  uint64_t total = 0;
+  for (const Global& global : whole->globals) total += global.layout.bytes();
+  Progress progress("saving " + path, total);
+  format::write_program(*whole, reference::evaluate, file, &progress);
   file.commit();
 }
 

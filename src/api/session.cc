@@ -5,8 +5,10 @@
 #endif
 
 #include "api/arguments.h"
+#include "api/custom_operators.h"
 #include "api/session_devices.h"
 #include "api/weights.h"
+#include "base/progress.h"
 #include "compiler/compiler.h"
 #include "program/lazy_buffer.h"
 #include "runtime/vm/execution.h"
@@ -27,7 +29,8 @@ Environment make_environment(const Program& program, SessionDevices& devices,
   environment.threads = options.threads == 0 ? available : std::min(options.threads, available);
   environment.files = program.files;
   add_builtins(environment.functions);
-  const CompilerOptions compiler = options_of(program, devices.targets());
+  CompilerOptions compiler = options_of(program, devices.targets());
+  compiler.custom = bind_custom_operators(program, environment.functions);
   environment.functions.add(std::string(kSpecializeFunction), FunctionRegistry::kVariadic,
                             [compiler, &devices](std::span<Value> arguments) {
                               OARLOCK_ASSERT(!arguments.empty());
@@ -130,8 +133,9 @@ struct Session::State {
   std::vector<std::unique_ptr<Runner>> idle;
 };
 
-Session::Session(std::shared_ptr<const Program> program, const SessionOptions& options)
-    : state_(std::make_shared<State>(std::move(program), options)) {
+Session::Session(std::shared_ptr<const Program> program, const SessionOptions& options) {
+  const Progress progress("preparing weights");
+  state_ = std::make_shared<State>(std::move(program), options);
   state_->idle.reserve(std::max(16, 2 * state_->environment.pool->concurrency()));
   state_->environment.devices[0]->allocator().trim();
 }

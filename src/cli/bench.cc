@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <chrono>
 #include <numeric>
+#include <utility>
 
+#include "base/progress.h"
 #include "cli/engine.h"
 #include "cli/inputs.h"
 #include "cli/report.h"
@@ -12,26 +14,35 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr double kDefaultMilliseconds = 2000;
-constexpr size_t kFewestRuns = 5;
+constexpr double kFewestRuns = 5;
 
 double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
+void warm_up(const AnySession& session, std::span<const Value> inputs, const Options& options) {
+  const Progress progress("warming up");
+  for (int i = 0; i < options.warmup; ++i) run_once(session, inputs, options);
+}
+
 // The milliseconds of each run, sorted.
 std::vector<double> time_runs(const AnySession& session, std::span<const Value> inputs,
                               const Options& options) {
-  for (int i = 0; i < options.warmup; ++i) run_once(session, inputs, options);
+  constexpr uint64_t kSteps = 1000;
+  Progress progress("timing", kSteps);
   std::vector<double> times;
   const Clock::time_point begin = Clock::now();
-  const auto is_enough = [&] {
-    if (options.runs > 0) return std::cmp_equal(times.size(), options.runs);
-    return times.size() >= kFewestRuns && milliseconds_since(begin) >= kDefaultMilliseconds;
+  const auto share_done = [&] {
+    const auto runs = static_cast<double>(times.size());
+    if (options.runs > 0) return runs / options.runs;
+    return std::min(runs / kFewestRuns, milliseconds_since(begin) / kDefaultMilliseconds);
   };
-  while (!is_enough()) {
+  for (uint64_t steps = 0; steps < kSteps;) {
     const Clock::time_point start = Clock::now();
     run_once(session, inputs, options);
     times.push_back(milliseconds_since(start));
+    const uint64_t before = std::exchange(steps, static_cast<uint64_t>(share_done() * kSteps));
+    progress.advance(steps - before);
   }
   std::ranges::sort(times);
   return times;
@@ -47,6 +58,7 @@ ExitStatus bench_command(const Options& options) {
   const std::vector<Declaration>& declarations = session.signature().inputs;
   const std::vector<Value> inputs = read_or_generate_inputs(session.signature(), options);
 
+  warm_up(session, inputs, options);
   const std::vector<double> times = time_runs(session, inputs, options);
   const auto percentile = [&](size_t percent) { return times[times.size() * percent / 100]; };
   const double mean =

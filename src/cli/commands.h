@@ -22,6 +22,7 @@ struct Options {
   std::vector<PlacementRule> place;
   bool strict = false;
   bool optimize = true;
+  std::string quantize;
   int threads = 0;
   std::optional<double> timeout;
 

@@ -2,13 +2,16 @@
 // the plain outputs are compared first. If they differ, a binary search over the nodes in their
 // order keeps only the values that cross one cut: every earlier error that matters passes there.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <unordered_map>
 
 #include "api/devices.h"
 #include "api/model.h"
 #include "api/saved_program.h"
+#include "base/progress.h"
 #include "base/text.h"
+#include "base/wording.h"
 #include "cli/difference.h"
 #include "cli/engine.h"
 #include "cli/inputs.h"
@@ -50,6 +53,7 @@ using Differences = std::unordered_map<std::string, Difference>;
 class Comparison {
  public:
   explicit Comparison(const Options& options) : subject_(options), baseline_(options) {
+    const Progress progress("comparing");
     if (is_saved_program(options.model)) {
       saved_ = compile_file(options);
       baseline_.device = options.against.empty() ? "reference" : options.against;
@@ -97,6 +101,7 @@ class Comparison {
       return false;
     };
     blame(outputs_, model_.graph->nodes.size());
+    Progress progress("finding the first node that differs", std::bit_width(suspect));
     while (cleared < suspect) {
       const size_t cut = (cleared + suspect + 1) / 2;
       std::vector<std::string> keep;
@@ -105,6 +110,7 @@ class Comparison {
         if (crosses && !outputs_.contains(value.name)) keep.push_back(value.name);
       }
       if (!blame(compare(compile_for(subject_, keep), keep), cut)) cleared = cut;
+      progress.advance();
     }
     return culprit;
   }
@@ -226,8 +232,9 @@ void print_as_text(const Comparison& comparison, bool match,
   print_rows(rows);
   if (match) fmt::print("The outputs match.\n");
   if (!culprit) return;
-  fmt::print("The first node that differs is '{}' ({}).\n  {}  {}\n", culprit->node->name,
-             culprit->node->op_type, culprit->value, difference_text(culprit->difference));
+  fmt::print("The first node that differs is '{}' ({}).\n  {}  {}\n",
+             printable(culprit->node->name), culprit->node->op_type, printable(culprit->value),
+             printable(difference_text(culprit->difference)));
 }
 
 }  // namespace

@@ -3,7 +3,9 @@
 #include <map>
 #include <unordered_map>
 
+#include "api/kernel_graph.h"
 #include "cli/placement.h"
+#include "program/program.h"
 
 namespace oarlock::cli {
 namespace {
@@ -22,6 +24,20 @@ constexpr std::string_view kValueStyle = ", shape=ellipse";
 constexpr std::string_view kColours[] = {"#e0e0e0", "#a6cee3", "#b2df8a", "#fdbf6f",
                                          "#cab2d6", "#fb9a99", "#ffff99"};
 
+std::string device_style(int32_t device) {
+  return fmt::format(", style=filled, fillcolor=\"{}\"", kColours[device % std::size(kColours)]);
+}
+
+std::string vertex_line(int index, std::string_view title, std::string_view detail,
+                        std::string_view style) {
+  return fmt::format("  n{} [label={}{}];\n", index,
+                     in_quotes(fmt::format("{}\n{}", title, detail)), style);
+}
+
+std::string digraph(std::string_view vertices, std::string_view edges) {
+  return fmt::format("digraph model {{\n  node [shape=box];\n{}{}}}\n", vertices, edges);
+}
+
 // Which vertex gives each value of a graph.
 struct Scope {
   const Scope* outer = nullptr;
@@ -37,13 +53,12 @@ class DotWriter {
 
   std::string write(const SourceGraph& graph) {
     add_graph(graph, nullptr);
-    return fmt::format("digraph model {{\n  node [shape=box];\n{}{}}}\n", vertices_, edges_);
+    return digraph(vertices_, edges_);
   }
 
  private:
   int add_vertex(std::string_view title, std::string_view detail, std::string_view style) {
-    vertices_ += fmt::format("  n{} [label={}{}];\n", count_,
-                             in_quotes(fmt::format("{}\n{}", title, detail)), style);
+    vertices_ += vertex_line(count_, title, detail, style);
     return count_++;
   }
 
@@ -68,8 +83,7 @@ class DotWriter {
     if (found == devices_.end()) return add_vertex(node.op_type, node.name, "");
     return add_vertex(node.op_type,
                       fmt::format("{}\n{}", node.name, report_.devices[found->second]),
-                      fmt::format(", style=filled, fillcolor=\"{}\"",
-                                  kColours[found->second % std::size(kColours)]));
+                      device_style(found->second));
   }
 
   void add_edge(const Scope* scope, std::string_view value, int target,
@@ -124,6 +138,31 @@ class DotWriter {
 
 std::string to_dot(const SourceGraph& graph, const PlacementReport& report) {
   return DotWriter(report).write(graph);
+}
+
+std::string to_dot(const Program& program) {
+  const std::vector<KernelVertex> graph = kernel_graph(program);
+  std::string vertices;
+  std::string edges;
+  for (int index = 0; index < std::ssize(graph); ++index) {
+    const auto& [title, type, nodes, device, inputs, control] = graph[index];
+    std::string detail = nodes.empty() ? "" : nodes[0];
+    if (nodes.size() > 1) detail += fmt::format(" (+{})", nodes.size() - 1);
+    if (device == KernelVertex::kNone) {
+      vertices += vertex_line(index, title, type, kValueStyle);
+    } else if (spans_devices(program)) {
+      vertices += vertex_line(index, title, fmt::format("{}\n{}", detail, program.devices[device]),
+                              device_style(device));
+    } else {
+      vertices += vertex_line(index, title, detail, "");
+    }
+    for (const int32_t input : inputs)
+      edges +=
+          fmt::format("  n{} -> n{} [label={}];\n", input, index, in_quotes(graph[input].type));
+    if (control != KernelVertex::kNone && (inputs.empty() || inputs.back() < control))
+      edges += fmt::format("  n{} -> n{} [style=dashed];\n", control, index);
+  }
+  return digraph(vertices, edges);
 }
 
 }  // namespace oarlock::cli

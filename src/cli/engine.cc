@@ -10,6 +10,8 @@
 #include "api/saved_program.h"
 #include "api/session_devices.h"
 #include "base/mapped_file.h"
+#include "base/progress.h"
+#include "base/wording.h"
 #include "program/program.h"
 #include "rpc/client.h"
 #include "rpc/tracker/client.h"
@@ -51,6 +53,7 @@ std::shared_ptr<rpc::Client> connect(const Options& options) {
                                   .key = options.key,
                                   .timeout = options.wait,
                                   .security = security};
+  const Progress progress(fmt::format("waiting for a server with the key '{}'", options.key));
   std::shared_ptr<rpc::Client> client;
   rpc::lease_server(request, [&](const rpc::Ticket& ticket) {
     client = rpc::Client::connect({ticket.address, ticket.match_key, security, options.lease});
@@ -64,14 +67,15 @@ CompileOptions compile_options(const Options& options) {
   return {.device = options.device,
           .optimize = options.optimize,
           .place = options.place,
-          .strict = options.strict};
+          .strict = options.strict,
+          .quantize = options.quantize};
 }
 
 void warn_of_fallbacks(const PlacementReport& report) {
   static bool has_warned = false;
   const std::optional<std::string> warning = fallback_warning(report);
   if (warning && !std::exchange(has_warned, true))
-    fmt::print(stderr, "oarlock: warning: {}\n", *warning);
+    fmt::print(stderr, "oarlock: warning: {}\n", printable(*warning));
 }
 
 std::shared_ptr<const Program> compile_file(const Options& options,
@@ -82,7 +86,7 @@ std::shared_ptr<const Program> compile_file(const Options& options,
     return compile(onnx::read_model_file(options.model), compiling);
   }
   std::shared_ptr<const Program> program = load_program(options.model, {});
-  if (!shapes.empty() || (!options.optimize && program->optimized)) {
+  if (!shapes.empty() || !options.quantize.empty() || (!options.optimize && program->optimized)) {
     fail(ErrorKind::kInput,
          "'{}' is compiled already; give that option when compiling its ONNX model", options.model);
   }

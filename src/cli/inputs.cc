@@ -5,6 +5,7 @@
 #include "api/model.h"
 #include "base/mapped_file.h"
 #include "base/text.h"
+#include "base/wording.h"
 #include "cli/generate.h"
 #include "cli/npy.h"
 #include "cli/zip.h"
@@ -47,7 +48,8 @@ class Inputs {
 
   size_t position_of(std::string_view name) const {
     if (const std::optional<size_t> position = find(name)) return *position;
-    fail(ErrorKind::kInput, "unknown input '{}'; the model's inputs are: {}", name, listing());
+    fail(ErrorKind::kInput, "unknown input '{}'{}; the model's inputs are: {}", name,
+         suggestion(name, signature_.inputs, &Declaration::name), listing());
   }
 
  private:

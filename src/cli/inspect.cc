@@ -4,6 +4,7 @@
 #include "api/model.h"
 #include "api/saved_program.h"
 #include "base/text.h"
+#include "base/wording.h"
 #include "cli/dot.h"
 #include "cli/engine.h"
 #include "cli/inputs.h"
@@ -155,14 +156,16 @@ void print_operators(const Findings& findings) {
   fmt::print("\nOperators ({} in all)\n", total);
   print_rows(rows);
   if (findings.unsupported.empty()) return;
-  fmt::print("\nUnsupported, so this model cannot run\n  {}\n", join(findings.unsupported, "\n  "));
+  fmt::print(
+      "\nUnsupported, so this model cannot run\n  {}\n",
+      join(findings.unsupported, "\n  ", [](const std::string& line) { return printable(line); }));
 }
 
 void print_findings(const SourceModel& model, const Findings& findings) {
   const auto opset_text = [](const auto& opset) {
     return fmt::format("{} {}", opset.first.empty() ? "opset" : opset.first, opset.second);
   };
-  fmt::print("{} ({})\n", model.origin, join(model.opsets, ", ", opset_text));
+  fmt::print("{} ({})\n", model.origin, printable(join(model.opsets, ", ", opset_text)));
   print_declarations("Inputs", findings.inputs);
   print_declarations("Outputs", findings.outputs);
   print_operators(findings);
@@ -177,10 +180,8 @@ void print_findings(const SourceModel& model, const Findings& findings) {
 void print_listings(const SourceModel& model, const Options& options) {
   Json listings = Json::object();
   if (options.dot && !model.graph) {
-    fail(ErrorKind::kInput, "'{}' holds bytecode and no graph to draw; try --ir, or its ONNX model",
-         model.origin);
-  }
-  if (options.dot) {
+    listings["dot"] = to_dot(*compile_file(options));
+  } else if (options.dot) {
     // With nothing to place, even a model that does not compile can be drawn.
     const bool is_placed = options.device != "cpu" || !options.place.empty();
     listings["dot"] =
@@ -193,7 +194,8 @@ void print_listings(const SourceModel& model, const Options& options) {
     if (options.bytecode) listings["bytecode"] = bytecode_of(*program);
   }
   if (options.json) return print_json(listings);
-  for (const Json& listing : listings) fmt::print("{}", listing.get_ref<const std::string&>());
+  for (const Json& listing : listings)
+    fmt::print("{}", printable(listing.get_ref<const std::string&>(), "\n"));
 }
 
 }  // namespace

@@ -8,7 +8,10 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "base/progress.h"
+#include "base/wording.h"
 #include "cli/commands.h"
+#include "cli/examples.h"
 #include "server/server.h"
 
 namespace oarlock::cli {
@@ -35,6 +38,26 @@ std::optional<Ints> parse_sizes(std::string_view text) {
   return sizes;
 }
 
+// The error, with the command or option that a word that was not understood may stand for.
+std::string explain_usage(const CLI::App* parser, const CLI::Error& error) {
+  std::string command = parser->get_name();
+  while (!parser->get_subcommands().empty()) {
+    parser = parser->get_subcommands().front();
+    command += " " + parser->get_name();
+  }
+  std::vector<std::string> words;
+  for (const CLI::App* each : parser->get_subcommands({})) words.push_back(each->get_name());
+  for (const CLI::Option* option : parser->get_options()) {
+    if (option->get_group().empty()) continue;
+    for (const std::string& name : option->get_lnames()) words.push_back("--" + name);
+  }
+  const std::vector<std::string_view> known(words.begin(), words.end());
+  const std::vector<std::string> strays = parser->remaining();
+  const std::string guess =
+      strays.empty() ? "" : suggestion(strays[0].substr(0, strays[0].find('=')), known);
+  return fmt::format("oarlock: {}{}\nSee `{} --help`.\n", error.what(), guess, command);
+}
+
 class Parser {
  public:
   using Command = ExitStatus (*)(const Options&);
@@ -42,7 +65,7 @@ class Parser {
   Parser() {
     app_.set_version_flag("--version", "oarlock " OARLOCK_VERSION);
     app_.require_subcommand(0, 1);
-    app_.footer("Exit status: 0 done, 1 failed, 2 wrong usage.");
+    app_.failure_message(explain_usage);
 
     CLI::App& run = add_model_command("run", "Run a model once", run_command);
     run.add_option("-o,--output-dir", options_.output_dir, "Write each output there as NAME.npy")
@@ -58,8 +81,11 @@ class Parser {
 
     CLI::App& compile =
         add_model_command("compile", "Compile a model and save it", compile_command);
-    for (const char* name : {"--input", "NAME=FILE", "--threads", "--timeout"})
+    for (const char* name : {"--threads", "--timeout"})
       compile.remove_option(compile.get_option(name));
+    compile.get_option("--input")
+        ->description("A sample input, to report the error that --quantize brings")
+        ->needs("--quantize");
     add_shapes(compile, "Fix the sizes of an input");
     compile.add_option("-o,--output", options_.output, "The file to write")
         ->required()
@@ -107,6 +133,8 @@ class Parser {
         .add_option("--tracker,ADDRESS", options_.tracker, "The tracker (default: 127.0.0.1:9190)")
         ->type_name("ADDRESS");
     add_token_file(query);
+
+    add_examples(app_);
   }
 
   int run(int argc, const char* const* argv) {
@@ -123,6 +151,12 @@ class Parser {
   }
 
  private:
+  static void add_examples(CLI::App& parser) {
+    parser.footer(examples_of(parser.get_name()) +
+                  "\n\nExit status: 0 done, 1 failed, 2 wrong usage.");
+    for (CLI::App* command : parser.get_subcommands({})) add_examples(*command);
+  }
+
   CLI::App& add_command(const char* name, const char* help, Command command,
                         CLI::App* parent = nullptr) {
     CLI::App* parser = (parent ? parent : &app_)->add_subcommand(name, help);
@@ -154,6 +188,8 @@ class Parser {
     add_placement(parser);
     parser.add_flag_callback(
         "--no-optimize", [this] { options_.optimize = false; }, "Turn off the optional passes");
+    parser.add_option("--quantize", options_.quantize, "Round the weights of products and lookups")
+        ->check(CLI::IsMember({"int8", "int4"}));
     add_number(parser, "--threads", "N", options_.threads, 1, "The most threads for a run");
     add_number(parser, "--timeout", "SECONDS", options_.timeout, 0.0,
                "Stop a run that takes longer");
@@ -299,13 +335,14 @@ class Parser {
 int main(int argc, char** argv) {
   using namespace oarlock;
   if (argc == 2 && argv[1] == server::kWorkerArgument) server::run_worker();
+  set_progress_mode(ProgressMode::kEager);
   try {
     const int status = cli::Parser().run(argc, argv);
     if (std::fflush(stdout) != 0) fail(ErrorKind::kInput, "cannot write to standard output");
     return status;
   } catch (...) {
     std::fflush(stdout);
-    std::fprintf(stderr, "oarlock: %s\n", current_error().what());
+    std::fprintf(stderr, "oarlock: %s\n", printable(current_error().what(), "\n").c_str());
     return cli::kFailed;
   }
 }

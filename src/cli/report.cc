@@ -1,5 +1,7 @@
 #include "cli/report.h"
 
+#include "base/wording.h"
+
 namespace oarlock::cli {
 
 void print_json(const Json& json) {
@@ -10,11 +12,13 @@ void print_rows(const std::vector<std::vector<std::string>>& rows) {
   std::vector<size_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    for (size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], printable(row[i]).size());
   }
   for (const auto& row : rows) {
     std::string line;
-    for (size_t i = 0; i < row.size(); ++i) line += fmt::format("  {:<{}}", row[i], widths[i]);
+    for (size_t i = 0; i < row.size(); ++i)
+      line += fmt::format("  {:<{}}", printable(row[i]), widths[i]);
     fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
   }
 }
@@ -55,7 +59,7 @@ std::string inputs_text(std::span<const Declaration> declarations, std::span<con
     text += fmt::format("{}{}: {}", text.empty() ? "" : ", ", declarations[i].name,
                         type_text(inputs[i]));
   }
-  return text.empty() ? "none" : text;
+  return text.empty() ? "none" : printable(text);
 }
 
 }  // namespace oarlock::cli

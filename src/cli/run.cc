@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/element.h"
+#include "base/progress.h"
 #include "base/text.h"
 #include "cli/engine.h"
 #include "cli/inputs.h"
@@ -149,7 +150,10 @@ ExitStatus run_command(const Options& options) {
   std::optional<OutputFolder> folder;
   if (!options.output_dir.empty()) folder.emplace(options.output_dir, signature.outputs);
 
-  const std::vector<Value> outputs = run_once(session, inputs, options);
+  const std::vector<Value> outputs = [&] {
+    const Progress progress("running");
+    return run_once(session, inputs, options);
+  }();
   Json summaries = Json::array();
   for (size_t i = 0; i < outputs.size(); ++i) {
     summaries.push_back(

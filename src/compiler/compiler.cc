@@ -10,6 +10,7 @@
 #include "compiler/onnx/operators.h"
 #include "compiler/passes/passes.h"
 #include "compiler/placement.h"
+#include "compiler/quantize.h"
 #include "core/memory_space.h"
 #include "program/placement_report.h"
 
@@ -68,7 +69,7 @@ std::shared_ptr<Program> compile_graph(SourceGraph graph, size_t required_inputs
   for (size_t i = 0; i < required_inputs; ++i) {
     module.main.parameters.push_back(module.new_value(sizes.type_of(graph.inputs[i].type)));
   }
-  module.main.results = onnx::import_graph(builder, graph, module.main.parameters);
+  module.main.results = onnx::import_graph(builder, graph, module.main.parameters, options.custom);
   Signature signature{graph.inputs, required_inputs, graph.outputs, {}};
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     signature.outputs[i].type = sizes.describe(module.main.results[i]->type, graph.outputs[i].type);
@@ -143,7 +144,7 @@ CompilerOptions options_of(const Program& program, std::vector<Target> targets) 
 std::shared_ptr<Program> compile_model(const SourceModel& model, CompilerOptions options,
                                        std::span<const DeviceRule> rules,
                                        const std::map<std::string, Ints>& shapes,
-                                       const std::vector<std::string>& keep) {
+                                       const std::vector<std::string>& keep, DType quantize) {
   SourceGraph graph = *model.graph;
   const size_t required_inputs = move_defaulted_inputs_last(graph);
   fix_shapes(graph, shapes);
@@ -153,12 +154,14 @@ std::shared_ptr<Program> compile_model(const SourceModel& model, CompilerOptions
   std::vector<Placement::Node> nodes = request_devices(graph, options.default_device, rules);
   options.markers = markers_for(nodes, options.default_device);
   try {
-    if (const auto unsupported = onnx::find_unsupported(graph); !unsupported.empty()) {
+    if (const auto unsupported = onnx::find_unsupported(graph, options.custom);
+        !unsupported.empty()) {
       fail(ErrorKind::kModel,
            "these operators are not supported:\n  {}\nExport the model without them, or as "
-           "functions of standard operators.",
-           join(unsupported, "\n  "));
+           "functions of standard operators, or {}.",
+           join(unsupported, "\n  "), onnx::kHowToRegister);
     }
+    if (quantize != DType::kUnknown) quantize_weights(graph, quantize);
     std::shared_ptr<Program> program =
         compile_with_hints(std::move(graph), required_inputs, options);
     program->signature.metadata = model.metadata;
@@ -223,7 +226,8 @@ std::shared_ptr<Specialization> specialize(const SourceGraph& graph,
       return best_known(i, new_parameter(i));
     };
     try {
-      module.main.results = onnx::import_deferred_graph(builder, graph, bound, learn);
+      module.main.results =
+          onnx::import_deferred_graph(builder, graph, bound, options.custom, learn);
     } catch (const Error& error) {
       // Once this run's values are baked in, they are what a lowering refuses.
       const bool has_values = std::ranges::count(levels, Knowledge::kContents) > 0;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "program/custom_call.h"
 #include "program/program.h"
 
 namespace oarlock {
@@ -23,17 +24,19 @@ struct CompilerOptions {
   bool strict = false;
   // By name, the nodes that are wanted elsewhere.
   std::shared_ptr<const std::unordered_map<std::string, int32_t>> markers;
+  CustomInferences custom;  // The operators that the application supplies.
 };
 
 // Those that the program was compiled with, for its deferred functions.
 CompilerOptions options_of(const Program& program, std::vector<Target> targets);
 
 // `shapes` fixes sizes of inputs, except where one is -1. `keep` names further outputs.
-// The markers come from `rules`.
+// The markers come from `rules`. `quantize` is kUnknown, or as for quantize_weights().
 std::shared_ptr<Program> compile_model(const SourceModel& model, CompilerOptions options,
                                        std::span<const DeviceRule> rules,
                                        const std::map<std::string, Ints>& shapes,
-                                       const std::vector<std::string>& keep);
+                                       const std::vector<std::string>& keep,
+                                       DType quantize = DType::kUnknown);
 
 // Compiles a deferred graph, relying on no more about the arguments than its operators need.
 std::shared_ptr<Specialization> specialize(const SourceGraph& graph,

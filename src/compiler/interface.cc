@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/text.h"
+#include "base/wording.h"
 
 namespace oarlock {
 
@@ -21,7 +22,8 @@ void fix_shapes(SourceGraph& graph, const std::map<std::string, Ints>& shapes) {
   for (const auto& [name, sizes] : shapes) {
     const auto input = std::ranges::find(graph.inputs, name, &Declaration::name);
     if (input == graph.inputs.end()) {
-      fail(ErrorKind::kInput, "a shape is given for '{}', but the model's inputs are: {}", name,
+      fail(ErrorKind::kInput, "a shape is given for '{}'{}, but the model's inputs are: {}", name,
+           suggestion(name, graph.inputs, &Declaration::name),
            join(graph.inputs, ", ", [](const Declaration& other) { return other.name; }));
     }
     DeclaredType fixed = input->type;
@@ -54,8 +56,9 @@ void keep_values(SourceGraph& graph, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     if (name.empty() || !defined.contains(name)) {
       fail(ErrorKind::kInput,
-           "cannot keep '{}': the main graph has no such value; name an output of one of its nodes",
-           name);
+           "cannot keep '{}'{}: the main graph has no such value; name an output of one of its "
+           "nodes",
+           name, suggestion(name, std::vector<std::string_view>(defined.begin(), defined.end())));
     }
     if (given.insert(name).second) graph.outputs.push_back({name, {}});
   }

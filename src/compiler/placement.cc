@@ -5,6 +5,7 @@
 
 #include "base/glob.h"
 #include "base/math.h"
+#include "base/wording.h"
 #include "program/placement_report.h"
 #include "program/primitives/movement.h"
 
@@ -44,13 +45,20 @@ class DeviceRequests {
   std::vector<Placement::Node> finish() {
     for (size_t i = 0; i < rules_.size(); ++i) {
       if (has_matched_[i]) continue;
-      fail(ErrorKind::kInput, "the placement pattern '{}' matches no node; {}", rules_[i].pattern,
-           advice(rules_[i].pattern));
+      fail(ErrorKind::kInput, "the placement pattern '{}' matches no node{}; {}", rules_[i].pattern,
+           nearest(rules_[i].pattern), advice(rules_[i].pattern));
     }
     return std::move(nodes_);
   }
 
  private:
+  std::string nearest(const std::string& pattern) const {
+    if (!pattern.starts_with(kOperatorPrefix))
+      return suggestion(pattern, nodes_, &Placement::Node::name);
+    const std::vector<std::string_view> known(operators_.begin(), operators_.end());
+    return suggestion(pattern.substr(kOperatorPrefix.size()), known);
+  }
+
   std::string advice(const std::string& pattern) const {
     if (operators_.contains(pattern))
       return fmt::format("write 'op:{}' for every node of that operator", pattern);

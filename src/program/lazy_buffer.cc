@@ -16,6 +16,15 @@ Tensor LazyBuffer::contents() const {
   return contents_;
 }
 
+Tensor lazy_tensor(Layout layout, std::function<Tensor()> fetch) {
+  return {std::move(layout), Ref<Buffer>(new LazyBuffer(std::move(fetch))), 0};
+}
+
+Tensor contents_of(const Tensor& tensor) {
+  const auto* lazy = dynamic_cast<const LazyBuffer*>(tensor.buffer.get());
+  return lazy ? lazy->fetch() : tensor;
+}
+
 std::shared_ptr<const SourceGraph> fetch_weights(std::shared_ptr<const SourceGraph> graph) {
   return replace_tensors(std::move(graph), [](const std::string&, const Tensor& tensor) {
     const auto* lazy = dynamic_cast<const LazyBuffer*>(tensor.buffer.get());

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "program/primitives/image.h"
 #include "program/primitives/indexing.h"
+#include "program/primitives/integer.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
 #include "program/primitives/narrow.h"
+#include "program/primitives/narrow_rows.h"
 #include "program/primitives/ordering.h"
 #include "program/primitives/placement.h"
 #include "program/primitives/quantized.h"
@@ -19,20 +22,64 @@ namespace oarlock {
 
 std::span<const Primitive* const> all_primitives() {
   using namespace prim;
-  static constexpr const Primitive* kTable[] = {
-      &kGatherElements, &kScatterElements, &kFlatIndex,     &kCheckRange,
-      &kCountTrue,      &kFindTrue,        &kMap,           &kMatMul,
-      &kReduce,         &kSoftmax,         &kNorm,          &kAttention,
-      &kCopy,           &kReshape,         &kTranspose,     &kSlice,
-      &kBroadcast,      &kConcat,          &kPad,           &kGather,
-      &kIota,           &kFromDims,        &kArgReduce,     &kTopK,
-      &kCumulative,     &kUnique,          &kLookup,        &kSuppressBoxes,
-      &kDeterminant,    &kDeviceCopy,      &kByteMatMul,    &kPackDigits,
-      &kUnpackDigits,   &kDecodeBlocks,    &kRandom,        &kResample,
-      &kSample,         &kBoxPool,         &kRecurrent,     &kLinearAttention,
-      &kFourier,        &kFormatNumber,    &kParseNumber,   &kJoinStrings,
-      &kChangeCase,     &kSplitStrings,    &kMatchRegex,    &kConv,
-      &kPool,           &kOverlapAdd,      &kSeparableConv, &kNarrowMatMul};
+  static constexpr const Primitive* kTable[] = {&kGatherElements,
+                                                &kScatterElements,
+                                                &kFlatIndex,
+                                                &kCheckRange,
+                                                &kCountTrue,
+                                                &kFindTrue,
+                                                &kMap,
+                                                &kMatMul,
+                                                &kReduce,
+                                                &kSoftmax,
+                                                &kNorm,
+                                                &kAttention,
+                                                &kCopy,
+                                                &kReshape,
+                                                &kTranspose,
+                                                &kSlice,
+                                                &kBroadcast,
+                                                &kConcat,
+                                                &kPad,
+                                                &kGather,
+                                                &kIota,
+                                                &kFromDims,
+                                                &kArgReduce,
+                                                &kTopK,
+                                                &kCumulative,
+                                                &kUnique,
+                                                &kLookup,
+                                                &kSuppressBoxes,
+                                                &kDeterminant,
+                                                &kDeviceCopy,
+                                                &kByteMatMul,
+                                                &kPackDigits,
+                                                &kUnpackDigits,
+                                                &kDecodeBlocks,
+                                                &kRandom,
+                                                &kResample,
+                                                &kGroupMoments,
+                                                &kAssembledConv,
+                                                &kSample,
+                                                &kBoxPool,
+                                                &kRecurrent,
+                                                &kLinearAttention,
+                                                &kFourier,
+                                                &kFormatNumber,
+                                                &kParseNumber,
+                                                &kJoinStrings,
+                                                &kChangeCase,
+                                                &kSplitStrings,
+                                                &kMatchRegex,
+                                                &kConv,
+                                                &kPool,
+                                                &kOverlapAdd,
+                                                &kSeparableConv,
+                                                &kNarrowMatMul,
+                                                &kIntegerMatMul,
+                                                &kDynamicQuantize,
+
+                                                &kNarrowRows};
   return kTable;
 }
 

@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "base/mapped_file.h"
+#include "base/progress.h"
 #include "rpc/sha256.h"
 
 namespace oarlock::rpc {
@@ -77,6 +78,7 @@ void Uploader::add(const std::string& name, const Ref<Buffer>& contents) {
   const std::optional<FileVersion> version = settled_version(*contents);
   std::string hash = version ? known.find(*version) : std::string();
   if (hash.empty()) {
+    const Progress progress("hashing " + name);
     hash = hash_of(*contents);
     if (version && version == settled_version(*contents)) known.add(*version, hash);
   }
@@ -103,19 +105,22 @@ void Uploader::send(const std::string& name, const Ref<Buffer>& contents, const 
     const Value::List& parts = begun.as_list();
     if (parts.size() != 2 || static_cast<size_t>(parts[1].as_int()) > contents->size())
       fail(ErrorKind::kRpc, "the server's answer to an upload makes no sense");
-    if (send_rest(parts[0], contents, static_cast<size_t>(parts[1].as_int()))) return;
+    if (send_rest(name, parts[0], contents, static_cast<size_t>(parts[1].as_int()))) return;
   }
   fail(ErrorKind::kRpc, "'{}' arrived with another hash than it had here: is it being written?",
        name);
 }
 
-bool Uploader::send_rest(const Value& upload, const Ref<Buffer>& contents, size_t offset) {
+bool Uploader::send_rest(const std::string& name, const Value& upload, const Ref<Buffer>& contents,
+                         size_t offset) {
+  Progress progress("uploading " + name, contents->size() - offset);
   std::deque<Call> in_flight;
   for (; offset < contents->size(); offset += kChunkSize) {
     if (patience_.check) patience_.check();
     if (in_flight.size() == kChunksInFlight) {
       in_flight.front().get(patience_);
       in_flight.pop_front();
+      progress.advance(kChunkSize);
     }
     in_flight.push_back(
         client_->start(std::string("oarlock.upload.append"),
@@ -123,7 +128,10 @@ bool Uploader::send_rest(const Value& upload, const Ref<Buffer>& contents, size_
     evict_behind(*contents, offset);
   }
   Call finish = client_->start(std::string("oarlock.upload.finish"), {upload});
-  for (Call& call : in_flight) call.get(patience_);
+  for (Call& call : in_flight) {
+    call.get(patience_);
+    progress.advance(kChunkSize);
+  }
   return finish.get(patience_).as_int() != 0;
 }
 

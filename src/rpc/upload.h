@@ -21,7 +21,8 @@ class Uploader {
  private:
   std::string hash_of(const Buffer& contents) const;
   void send(const std::string& name, const Ref<Buffer>& contents, const std::string& hash);
-  bool send_rest(const Value& upload, const Ref<Buffer>& contents, size_t offset);
+  bool send_rest(const std::string& name, const Value& upload, const Ref<Buffer>& contents,
+                 size_t offset);
 
   std::shared_ptr<Client> client_;
   Patience patience_;

@@ -62,6 +62,23 @@ def test_byte_strings_and_later_versions_of_npy():
     assert np.load("out/y.npy").tolist() == TEXTS.tolist()
 
 
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)], ids=str)
+@pytest.mark.parametrize("packing", [None, zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_every_way_of_saving_gives_the_same_bytes(version, packing):
+    np.save("x.npy", BLOCK)
+    run(identity(BLOCK), "x.npy")
+    clean = Path("out/y.npy").read_bytes()
+    for x in (np.asfortranarray(BLOCK), BLOCK.astype(">f4"), BLOCK.astype(">f4", order="F")):
+        Path("out/y.npy").unlink()
+        with open("x.npy", "wb") as file:
+            np.lib.format.write_array(file, x, version)
+        if packing is not None:
+            with zipfile.ZipFile("x.npz", "w", packing) as archive:
+                archive.write("x.npy")
+        run(identity(BLOCK), "x.npy" if packing is None else "x.npz")
+        assert Path("out/y.npy").read_bytes() == clean
+
+
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e5m2, ml_dtypes.int4])
 def test_types_that_numpy_lacks_travel_as_bytes(dtype):
     x = BLOCK.astype(dtype)

@@ -122,6 +122,7 @@ IS_FUSED = {
     "silu": _has(r"silu\("),
     "attention": _has(r"= attention\("),
     "batched_attention": _has(r"= attention\("),
+    "windowed_attention": _has(r"= attention\("),
     "epilogue": _has(r"= matmul\(.*epilogue="),
     "scaled_product": lambda main: "mul(" not in main.replace("matmul(", ""),
     "conv_block": lambda main: "mul(" not in main,

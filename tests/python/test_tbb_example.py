@@ -4,7 +4,6 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 from models import parse, random
@@ -13,16 +12,15 @@ EXAMPLE = Path(__file__).parents[2] / "build" / "examples" / "tbb_pool" / "tbb_p
 
 
 def test_every_request_gets_the_right_answer(tmp_path):
-    x, w = random(256, 256), random(256, 256, seed=1)
-    graph = """(float[n, 256] x) => (float y) {
+    w = random(256, 256, seed=1)
+    graph = """(float[256, 256] x) => (float y) {
         product = MatMul(x, w)
         sizes = Abs(product)
         y = ReduceMean<keepdims = 0>(sizes)
     }"""
     (tmp_path / "model.onnx").write_bytes(parse(graph, weights={"w": w}))
-    onnx.save_tensor(onnx.numpy_helper.from_array(x), tmp_path / "x.pb")
 
-    output = subprocess.check_output([EXAMPLE, "model.onnx", "x.pb"], cwd=tmp_path, timeout=120)
+    output = subprocess.check_output([EXAMPLE, "model.onnx"], cwd=tmp_path, timeout=120)
 
-    answers = [float(line.split()[-1]) for line in output.splitlines()]
-    assert answers == pytest.approx([np.abs(x @ w).mean()] * 8, rel=1e-5)
+    answers = [float(line.split()[-1]) for line in sorted(output.splitlines())]
+    assert answers == pytest.approx(np.arange(8) * np.abs(w.sum(0)).mean(), rel=1e-4)

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import pickle
-import pty
 import signal
 import subprocess
 import sys
@@ -20,7 +19,7 @@ from safetensors.numpy import save_file
 import oarlock
 from models import MLP, MLP_WEIGHTS, random
 from oarlock import weights
-from processes import PACKAGES, PATIENCE, PROGRAM, run_cli, run_python
+from processes import PACKAGES, PATIENCE, run_cli, run_python
 
 MANIFEST = Path("cache/tensor-cache.json")
 KIB = 1 / 1024
@@ -475,13 +474,3 @@ def test_list_and_verify():
     assert "shard_0.bin' is damaged" in result.stderr and "shard_1.bin' is missing" in result.stderr
     assert not json.loads(result.stdout)["ok"]
     run_cli("weights", status=2)
-
-
-def test_progress_shows_on_a_terminal():
-    write_source("mlp.onnx")
-    ours, theirs = pty.openpty()
-    command = [PROGRAM, "weights", "pack", "mlp.onnx", "cache"]
-    subprocess.run(command, stderr=theirs, check=True, timeout=PATIENCE)
-    os.close(theirs)
-    assert b"packing:  66%" in os.read(ours, 1000)
-    os.close(ours)

@@ -76,7 +76,20 @@ def test_no_hot_operator_runs_on_the_reference_back_end(name):
             assert not hot, f"shares of the {cost} of {workload}"
 
 
-@pytest.mark.parametrize("name", select(MODELS, ["minilm", "bert"]))
+@pytest.mark.parametrize("name", select(MODELS, ["minilm-int8"]))
+def test_quantised_encoders_are_as_near_float32_as_in_onnx_runtime(name):
+    pair, batch = Pair(name), feeds.sentences(8, 64, padded=True)
+    kernels = {row.kernel.split(".")[0] for row in pair.session.profile(batch).kernels}
+    assert kernels & {"integer_matmul", "byte_matmul", "matmul"} == {"integer_matmul"}
+    real = batch["attention_mask"] == 1
+    ours, theirs, exact = (
+        engine.run(batch)["last_hidden_state"][real]
+        for engine in (pair.session, pair.oracle, Oracle(path("minilm")))
+    )
+    assert np.linalg.norm(ours - exact) < 1.05 * np.linalg.norm(theirs - exact)
+
+
+@pytest.mark.parametrize("name", [n for n in select(MODELS, ["minilm", "bert"]) if "int8" not in n])
 def test_one_compilation_serves_any_padded_batch(name):
     pair = Pair(name)
     for batch, length in [(4, 37), (1, 3), (2, 130), (9, 16), (4, 37)]:

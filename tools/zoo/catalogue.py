@@ -45,6 +45,13 @@ class Optimized:
 
 
 @dataclass(frozen=True)
+class DynamicBytes:
+    """Another model of the zoo, after ONNX Runtime's dynamic quantiser."""
+
+    original: str
+
+
+@dataclass(frozen=True)
 class FusedDecoder:
     """A Llama of a Hugging Face repository, in the operators of ONNX Runtime's model builder."""
 
@@ -60,9 +67,26 @@ class FourBits:
 
 
 @dataclass(frozen=True)
+class EightBits:
+    """An image model of the zoo, after ONNX Runtime's static quantiser."""
+
+    original: str
+    form: str
+
+
+@dataclass(frozen=True)
 class Model:
     name: str
-    source: Published | InWheel | Exported | Optimized | FusedDecoder | FourBits
+    source: (
+        Published
+        | InWheel
+        | Exported
+        | Optimized
+        | FusedDecoder
+        | FourBits
+        | DynamicBytes
+        | EightBits
+    )
     workloads: Mapping[str, Callable[[], Feeds]]
     # Inner values whose rounding errors the rest of the graph magnifies beyond the tolerance.
     unstable: tuple[str, ...] = ()
@@ -120,12 +144,24 @@ _MODELS = [
     *_exports("densenet121", _IMAGE, ["torchscript"]),
     *_exports("convnext-tiny", _IMAGE, ["dynamo"]),
     *_exports("unet", _IMAGE, ["dynamo"]),
+    # Rounding to 8 bits magnifies the last bit of a float, so their quality is measured instead.
+    Model("resnet50-qdq", EightBits("resnet50-torchscript", "QDQ"), {}),
+    Model("mobilenetv2-qdq", EightBits("mobilenetv2-torchscript", "QDQ"), {}),
+    Model("resnet18-qoperator", EightBits("resnet18-torchscript", "QOperator"), {}),
     *_exports("vit", _IMAGE),
     *_exports("bert", _SENTENCE),
     Model("bert-optimized", Optimized("bert-torchscript", heads=12, width=768), _SENTENCE),
     # The optimiser finds attention and embeddings only as transformers 4 exported them, so this
     # is the file with com.microsoft's Attention and EmbedLayerNormalization.
     Model("minilm-optimized", Optimized("minilm", heads=12, width=384), _SENTENCE),
+    # Rounding to 8 bits magnifies the last bit of a float, so their quality is measured instead.
+    Model("minilm-int8", DynamicBytes("minilm"), {}),
+    Model("minilm-int8-optimized", DynamicBytes("minilm-optimized"), {}),
+    Model(
+        "minilm-int8-published",
+        Published("Xenova/all-MiniLM-L6-v2", {MODEL_FILE: "onnx/model_quantized.onnx"}),
+        {},
+    ),
     *_exports("gpt2", {"prompt": partial(feeds.gpt2, 64, 0), "step": partial(feeds.gpt2, 1, 128)}),
     *_exports("smollm2", _SMOLLM2),
     Model("smollm2-fused", FusedDecoder(SMOLLM2), _SMOLLM2),

@@ -12,6 +12,8 @@ from huggingface_hub import hf_hub_download
 from tools.zoo.catalogue import (
     MODEL_FILE,
     MODELS,
+    DynamicBytes,
+    EightBits,
     Exported,
     FourBits,
     FusedDecoder,
@@ -20,6 +22,8 @@ from tools.zoo.catalogue import (
     Optimized,
     Published,
 )
+from tools.zoo.dynamic_bytes import quantize_dynamically
+from tools.zoo.eight_bits import quantize
 from tools.zoo.torch_environment import run_module
 
 
@@ -43,10 +47,14 @@ def _produce(model: Model, folder: Path) -> None:
             run_module("tools.zoo.export", architecture, exporter, path)
         case Optimized(original, heads, width):
             run_module("tools.zoo.optimize", fetch(MODELS[original]), heads, width, path)
+        case DynamicBytes(original):
+            quantize_dynamically(fetch(MODELS[original]), path)
         case FusedDecoder(repository):
             run_module("tools.zoo.fused_decoder", repository, path)
         case FourBits(original, accuracy_level):
             run_module("tools.zoo.four_bits", fetch(MODELS[original]), accuracy_level, path)
+        case EightBits(original, form):
+            quantize(fetch(MODELS[original]), form, path)
 
 
 def fetch(model: Model) -> Path:

@@ -4,13 +4,16 @@
 #include <string>
 
 #include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/image_kernels.h"
 #include "backends/cpu/integer/byte_matmul.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/layers.h"
 #include "backends/cpu/narrow/narrow_matmul.h"
 #include "backends/cpu/selection/selection.h"
 #include "backends/reference/random_kernel.h"
+#include "program/primitives/image.h"
 #include "program/primitives/indexing.h"
+#include "program/primitives/integer.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
 #include "program/primitives/narrow.h"
@@ -56,8 +59,12 @@ constexpr KernelRow kKernels[] = {
     {&prim::kNarrowMatMul, create_narrow_matmul},
     {&prim::kConv, create_conv},
     {&prim::kSeparableConv, create_plane_conv},
+    {&prim::kAssembledConv, create_assembled_conv},
+    {&prim::kGroupMoments, create_group_moments},
     {&prim::kAttention, create_attention},
     {&prim::kByteMatMul, create_byte_matmul},
+    {&prim::kIntegerMatMul, create_integer_matmul},
+    {&prim::kDynamicQuantize, create_dynamic_quantize},
     {&prim::kGatherElements, create_gather_elements},
     {&prim::kScatterElements, create_scatter_elements},
     {&prim::kFlatIndex, create_flat_index},

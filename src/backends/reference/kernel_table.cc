@@ -1,14 +1,20 @@
 // The table of reference kernels, and the wrapper that makes each of them a Kernel.
 #include <algorithm>
 
+#include "backends/reference/image.h"
+#include "backends/reference/integer.h"
 #include "backends/reference/kernels.h"
+#include "backends/reference/narrow_rows.h"
 #include "backends/reference/random_kernel.h"
 #include "backends/reference/reference.h"
 #include "base/math.h"
+#include "program/primitives/image.h"
 #include "program/primitives/indexing.h"
+#include "program/primitives/integer.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
 #include "program/primitives/narrow.h"
+#include "program/primitives/narrow_rows.h"
 #include "program/primitives/ordering.h"
 #include "program/primitives/quantized.h"
 #include "program/primitives/random.h"
@@ -30,6 +36,7 @@ constexpr Entry kKernels[] = {
     {&prim::kMap, run_map},
     {&prim::kMatMul, run_matmul},
     {&prim::kNarrowMatMul, run_narrow_matmul},
+    {&prim::kNarrowRows, run_narrow_rows},
     {&prim::kReduce, run_reduce},
     {&prim::kSoftmax, run_softmax},
     {&prim::kNorm, run_norm},
@@ -65,12 +72,16 @@ constexpr Entry kKernels[] = {
     {&prim::kMatchRegex, run_match_regex},
 
     {&prim::kByteMatMul, run_byte_matmul},
+    {&prim::kIntegerMatMul, run_integer_matmul},
+    {&prim::kDynamicQuantize, run_dynamic_quantize},
     {&prim::kPackDigits, run_pack_digits},
     {&prim::kUnpackDigits, run_unpack_digits},
     {&prim::kDecodeBlocks, run_decode_blocks},
 
     {&prim::kConv, run_conv},
     {&prim::kSeparableConv, run_separable_conv},
+    {&prim::kAssembledConv, run_assembled_conv},
+    {&prim::kGroupMoments, run_group_moments},
     {&prim::kPool, run_pool},
     {&prim::kOverlapAdd, run_overlap_add},
 

@@ -173,6 +173,7 @@ void run_attention(const Operation& op, const KernelArgs& args) {
   const std::vector<double> k = read_input(args, 1);
   const std::vector<double> v = read_input(args, 2);
   const auto mask = in.size() > 3 ? read_input(args, 3) : std::vector<double>();
+  const auto visible = in.size() > 4 ? read_input(args, 4) : std::vector<double>();
   if (in[1].dim(1) == 0) fail(ErrorKind::kInput, "attention needs at least one key head");
   const int64_t sharing = in[0].dim(1) / in[1].dim(1);
 
@@ -189,8 +190,12 @@ void run_attention(const Operation& op, const KernelArgs& args) {
       const int64_t key_row = broadcast_offset(in[1], {batch, head / sharing, key}, 1);
       double score = 0;
       for (int64_t d = 0; d < in[0].dim(3); ++d) score += q[query_row + d] * k[key_row + d];
-      weights[key] = scale * score;
-      if (!mask.empty()) weights[key] += mask[broadcast_offset(in[3], {batch, head, query, key})];
+      const auto place = [&](const Layout& layout) {
+        return broadcast_offset(layout,
+                                {layout.rank() == 4 ? batch % layout.dim(0) : 0, head, query, key});
+      };
+      weights[key] = visible.empty() || visible[place(in[4])] != 0 ? scale * score : 0;
+      if (!mask.empty()) weights[key] += mask[place(in[3])];
     }
     softmax(weights, false);
     double* sums = &y[broadcast_offset(result, index, 1)];

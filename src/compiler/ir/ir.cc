@@ -1,8 +1,29 @@
 #include "compiler/ir/ir.h"
 
+#include <algorithm>
+
+#include "program/lazy_buffer.h"
+#include "program/limits.h"
 #include "program/primitives/placement.h"
 
 namespace oarlock::ir {
+namespace {
+
+// Compiling cannot be stopped, so a few bytes of a file must not ask it for any amount of work.
+void check_evaluable(const Node& node) {
+  constexpr int64_t kMostElements = int64_t{1} << 28;
+  int64_t allowed = kMostElements;
+  for (Val input : node.inputs) allowed = std::max(allowed, input->type.count().constant());
+  for (Val output : node.outputs) {
+    if (output->type.count().constant() <= allowed) continue;
+    fail(ErrorKind::kModel,
+         "it needs a constant that is computed by way of {}, but the limit is {} elements; store "
+         "the constant in the model instead",
+         to_string(output->type), kMostElements);
+  }
+}
+
+}  // namespace
 
 Node* Value::produced_by(const Primitive& primitive) const {
   return producer && producer->is(primitive) ? producer : nullptr;
@@ -20,6 +41,7 @@ int32_t Module::requested_device(const std::string& source_node) const {
 }
 
 Val Module::new_value(Type type) {
+  limits::check_rank(type.shape.size());
   Value& value = values_.emplace_back();
   value.id = static_cast<uint32_t>(values_.size() - 1);
   value.type = std::move(type);
@@ -55,10 +77,11 @@ const Tensor& Module::evaluate(Val value) {
       stack.pop_back();
     } else if (top->constant) {
       top->constant->baked = true;
-      const Tensor& tensor = top->constant->tensor;
+      const Tensor tensor = contents_of(top->constant->tensor);
       evaluated_[top] = tensor.buffer->is_borrowed() ? tensor.clone() : tensor;
     } else {
       const Node& node = *top->producer;
+      check_evaluable(node);
       std::vector<Tensor> inputs;
       for (Val input : node.inputs) {
         const auto found = evaluated_.find(input);

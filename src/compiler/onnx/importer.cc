@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "compiler/ir/folding.h"
+#include "compiler/onnx/custom.h"
 #include "compiler/onnx/operators.h"
 
 namespace oarlock::onnx {
@@ -55,9 +56,9 @@ NodePtr constant_node(const std::string& name, const Tensor& value) {
 // Imports one graph. Nested graphs get importers of their own, which see this one's names.
 class GraphImporter {
  public:
-  GraphImporter(Builder& builder, const SourceGraph& graph, const GraphImporter* parent,
-                Specializer* specializer)
-      : b_(builder), graph_(graph), parent_(parent), specializer_(specializer) {}
+  GraphImporter(Builder& builder, const SourceGraph& graph, const CustomInferences& custom,
+                const GraphImporter* parent, Specializer* specializer)
+      : b_(builder), graph_(graph), custom_(custom), parent_(parent), specializer_(specializer) {}
 
   Vals run(const Vals& arguments) {
     bind_inputs(arguments);
@@ -159,17 +160,18 @@ class GraphImporter {
 
   void lower(const SourceNode& node) {
     const OperatorRow* row = find_operator(node.domain, node.op_type);
-    if (!row) fail(ErrorKind::kModel, "this operator is not supported");
+    const CustomInference* custom = find_custom(custom_, node);
+    if (!row && !custom) fail(ErrorKind::kModel, "this operator is not supported");
     Vals inputs;
     for (const std::string& name : node.inputs)
       inputs.push_back(name.empty() ? nullptr : find(name));
     const auto import_subgraph = [this](Builder& inner, const SourceGraph& graph,
                                         const Vals& arguments) {
-      return GraphImporter(inner, graph, this, specializer_).run(arguments);
+      return GraphImporter(inner, graph, custom_, this, specializer_).run(arguments);
     };
     const int32_t origin = attribute_to(node);
     NodeContext context(b_, node, std::move(inputs), import_subgraph);
-    const Vals outputs = row->lower(context);
+    const Vals outputs = custom ? lower_custom(context, *custom) : row->lower(context);
     if (b_.module().spans_devices()) b_.module().lowered[origin].outputs = outputs;
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].empty()) continue;
@@ -271,6 +273,7 @@ class GraphImporter {
 
   Builder& b_;
   const SourceGraph& graph_;
+  const CustomInferences& custom_;
   const GraphImporter* parent_;
   Specializer* specializer_;  // Null unless the graph is a deferred one, or inside one.
   std::unordered_map<std::string_view, Val> values_;
@@ -282,14 +285,15 @@ class GraphImporter {
 
 }  // namespace
 
-Vals import_graph(Builder& builder, const SourceGraph& graph, const Vals& arguments) {
-  return GraphImporter(builder, graph, nullptr, nullptr).run(arguments);
+Vals import_graph(Builder& builder, const SourceGraph& graph, const Vals& arguments,
+                  const CustomInferences& custom) {
+  return GraphImporter(builder, graph, custom, nullptr, nullptr).run(arguments);
 }
 
 Vals import_deferred_graph(Builder& builder, const SourceGraph& graph, const Vals& arguments,
-                           Oracle oracle) {
+                           const CustomInferences& custom, Oracle oracle) {
   Specializer specializer{oracle, {}};
-  return GraphImporter(builder, graph, nullptr, &specializer).run(arguments);
+  return GraphImporter(builder, graph, custom, nullptr, &specializer).run(arguments);
 }
 
 }  // namespace oarlock::onnx

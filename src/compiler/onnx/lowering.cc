@@ -1,5 +1,9 @@
 #include "compiler/onnx/lowering.h"
 
+#include <utility>
+
+#include "program/limits.h"
+
 namespace oarlock::onnx {
 namespace {
 
@@ -34,6 +38,12 @@ Vals NodeContext::inputs(int first) const {
 
 Dims NodeContext::dims(int index) const {
   fixed_shape(index);
+  // The longest are those of Split, which has an output for each.
+  if (const int64_t count = input(index)->type.count().constant();
+      std::cmp_greater(count, limits::kMostNodes)) {
+    fail(ErrorKind::kModel, "input '{}' lists {} sizes, but the limit is {}", node.inputs[index],
+         count, limits::kMostNodes);
+  }
   return b.read_values(input(index));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/onnx/custom.h"
 #include "compiler/onnx/ops/families.h"
 
 namespace oarlock::onnx {
@@ -28,11 +29,12 @@ struct Sighting {
   int count = 0;
 };
 
-void collect_unsupported(const SourceGraph& graph, std::map<std::string, Sighting>& found) {
+void collect_unsupported(const SourceGraph& graph, const CustomInferences& custom,
+                         std::map<std::string, Sighting>& found) {
   for (const auto& node : graph.nodes) {
-    const auto report = [&](std::string_view detail) {
-      const std::string_view dot = node->domain.empty() ? "" : ".";
-      Sighting& sighting = found[fmt::format("{}{}{}{}", node->domain, dot, node->op_type, detail)];
+    if (find_custom(custom, *node)) continue;
+    const auto report = [&](const std::string& detail) {
+      Sighting& sighting = found[qualified_name(node->domain, node->op_type) + detail];
       if (sighting.count++ == 0) sighting.first_node = node->name;
     };
     const OperatorRow* row = find_operator(node->domain, node->op_type);
@@ -48,7 +50,7 @@ void collect_unsupported(const SourceGraph& graph, std::map<std::string, Sightin
     check(node->tensors);
     check(node->graphs);
     check(node->types);
-    for (const auto& entry : node->graphs) collect_unsupported(*entry.second, found);
+    for (const auto& entry : node->graphs) collect_unsupported(*entry.second, custom, found);
   }
 }
 
@@ -72,9 +74,10 @@ const OperatorRow* find_operator(std::string_view domain, std::string_view name)
   return found != rows.end() && key_of(*found) == key ? &*found : nullptr;
 }
 
-std::vector<std::string> find_unsupported(const SourceGraph& graph) {
+std::vector<std::string> find_unsupported(const SourceGraph& graph,
+                                          const CustomInferences& custom) {
   std::map<std::string, Sighting> found;
-  collect_unsupported(graph, found);
+  collect_unsupported(graph, custom, found);
   std::vector<std::string> lines;
   lines.reserve(found.size());
   for (const auto& [what, sighting] : found) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/onnx/lowering.h"
+#include "program/custom_call.h"
 
 namespace oarlock::onnx {
 
@@ -16,6 +17,10 @@ const OperatorRow* find_operator(std::string_view domain, std::string_view name)
 
 // One line for each operator or attribute that the graph or its subgraphs use and Oarlock lacks,
 // with how often and where first.
-std::vector<std::string> find_unsupported(const SourceGraph& graph);
+std::vector<std::string> find_unsupported(const SourceGraph& graph, const CustomInferences& custom);
+
+// To end a message with.
+constexpr std::string_view kHowToRegister =
+    "supply them with oarlock.register_operator, or oarlock_register_operator in C";
 
 }  // namespace oarlock::onnx

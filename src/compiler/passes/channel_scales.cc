@@ -1,7 +1,11 @@
 // (x w + bias) * scale + shift is x (w * scale) + (bias * scale + shift). The new weights and bias
 // are ordinary nodes on constants, so they end up in `prepare` and nothing is baked in.
+//
+// The same goes for a group norm, (x - mean) * factor + bias, whose factor has one element for each
+// channel of an image. There the scale and the shift need not be constant.
 #include "compiler/passes/match.h"
 #include "compiler/passes/passes.h"
+#include "program/primitives/image.h"
 #include "program/primitives/math.h"
 #include "program/primitives/window.h"
 
@@ -55,16 +59,70 @@ Val fold_shift(Rewriter& rewriter, Val value, Val shift) {
   return rewriter.b.add(linear.product->output(), rewriter.b.add(linear.bias, shift));
 }
 
+// centered * factor + bias, of which the bias is optional.
+struct Standardized {
+  Val centered = nullptr;
+  Val factor = nullptr;
+  Val bias = nullptr;
+};
+
+// Whether it is the same for all pixels of an image.
+bool is_like_moments(Val value, Val image) {
+  if (value->rank() > image->rank()) return false;
+  for (int axis = -value->rank(); axis < 0; ++axis) {
+    const bool may_vary = axis == -1 || axis == -image->rank();
+    if (value->dim(axis) != 1 && !(may_vary && value->dim(axis) == image->dim(axis))) return false;
+  }
+  return true;
+}
+
+Standardized as_standardized(const Rewriter& rewriter, Val value) {
+  const auto operands_of = [&](Val result, ScalarOp op) -> std::pair<Val, Val> {
+    const auto call = rewriter.sole(result, prim::kMap) ? as_scalar_call(result, op) : std::nullopt;
+    if (!call || !(*call)[0].value || !(*call)[1].value ||
+        !is_like_moments((*call)[1].value, (*call)[0].value)) {
+      return {};
+    }
+    return {(*call)[0].value, (*call)[1].value};
+  };
+  const auto [scaled, bias] = operands_of(value, ScalarOp::kAdd);
+  const auto [centered, factor] = operands_of(scaled ? scaled : value, ScalarOp::kMul);
+  Val mean = centered ? operands_of(centered, ScalarOp::kSub).second : nullptr;
+  return mean && mean->produced_by(prim::kGroupMoments) ? Standardized{centered, factor, bias}
+                                                        : Standardized{};
+}
+
+Val fold_into_factor(Rewriter& rewriter, Val value, Val scale) {
+  const auto [centered, factor, bias] = as_standardized(rewriter, value);
+  if (!centered || !is_like_moments(scale, value)) return nullptr;
+  ir::Builder& b = rewriter.b;
+  Val scaled = b.mul(centered, b.mul(factor, scale));
+  return bias ? b.add(scaled, b.mul(bias, scale)) : scaled;
+}
+
+Val fold_into_bias(Rewriter& rewriter, Val value, Val shift) {
+  const auto [centered, factor, bias] = as_standardized(rewriter, value);
+  if (!bias || !is_like_moments(shift, value)) return nullptr;
+  ir::Builder& b = rewriter.b;
+  Val scaled = b.mul(centered, factor);
+  return b.add(scaled, b.add(bias, shift));
+}
+
+Val fold_step(Rewriter& rewriter, const Node& node) {
+  using Fold = Val (*)(Rewriter&, Val, Val);
+  constexpr std::pair<ScalarOp, Fold> kFolds[] = {{ScalarOp::kMul, fold_scale},
+                                                  {ScalarOp::kAdd, fold_shift},
+                                                  {ScalarOp::kMul, fold_into_factor},
+                                                  {ScalarOp::kAdd, fold_into_bias}};
+  for (const auto& fold : kFolds) {
+    const auto attempt = [&](Val x, Val operand) { return fold.second(rewriter, x, operand); };
+    if (Val folded = match_either_way(node.output(), fold.first, attempt)) return folded;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
-void fold_channel_scales(ir::Module& module) {
-  Rewriter::run(module, [](Rewriter& rewriter, Node& node) {
-    Val scaled = match_either_way(node.output(), ScalarOp::kMul,
-                                  [&](Val x, Val scale) { return fold_scale(rewriter, x, scale); });
-    return scaled ? scaled : match_either_way(node.output(), ScalarOp::kAdd, [&](Val x, Val shift) {
-      return fold_shift(rewriter, x, shift);
-    });
-  });
-}
+void fold_channel_scales(ir::Module& module) { Rewriter::run(module, &fold_step); }
 
 }  // namespace oarlock::passes

@@ -5,6 +5,7 @@
 
 #include "compiler/ir/folding.h"
 #include "compiler/passes/placement.h"
+#include "program/custom_call.h"
 #include "program/primitives/control.h"
 #include "program/primitives/movement.h"
 #include "program/primitives/placement.h"
@@ -56,7 +57,10 @@ class DeviceChooser {
       for (const int32_t origin : on_devices_) log_.hosted.erase(origin);
     }
     for_each_node(module_.main, [&](Node& node) {
-      if (!has_work(node) || is_supported(module_, node, node.device)) return;
+      const bool can_stay = is_custom_call(node)
+                                ? node.device == kHost
+                                : !has_work(node) || is_supported(module_, node, node.device);
+      if (can_stay) return;
       if (!node.origins.empty()) log_.fallbacks.emplace(origin_of(node), node.device);
       node.device = kHost;
     });
@@ -150,11 +154,16 @@ bool calls(const Node& node, std::initializer_list<std::string_view> functions) 
          std::ranges::find(functions, node.attributes().text("function")) != functions.end();
 }
 
+bool is_custom_call(const Node& node) {
+  return node.is(prim::kCall) && is_custom_function(node.attributes().text("function"));
+}
+
 bool is_shape_like(Val value) {
   return is_small(value) && (is_integer(value->dtype()) || value->dtype() == DType::kBool);
 }
 
 std::optional<Need> host_need(const Node& control, size_t input) {
+  if (is_custom_call(control)) return Need::kOperand;
   if (joins_or_splits(control)) return input == 0 ? Need::kJoining : Need::kControl;
   const bool is_read = control.is(prim::kIf) || control.is(prim::kReadDims) ||
                        (control.is(prim::kLoop) && input < 2) ||

@@ -17,6 +17,10 @@ using ir::Val;
 // it is cheaper to compute in each run than to keep.
 constexpr int64_t kMostGrowth = 16;
 constexpr int64_t kFreeBytes = int64_t{64} << 20;
+// Step by step that could still come to any size, and opening a session cannot be stopped. So all
+// results together, temporaries included, may be this many times the model's constants, and more.
+constexpr int64_t kMostGrowthInAll = 256;
+constexpr int64_t kFreeBytesInAll = int64_t{2} << 30;
 
 int64_t bytes_of(Val value) {
   return saturating_mul(value->type.count().constant(),
@@ -36,7 +40,12 @@ bool may_fail(const Node& node) {
 
 class ConstantFolder {
  public:
-  explicit ConstantFolder(ir::Module& module) : module_(module), facts_(module.value_count()) {}
+  explicit ConstantFolder(ir::Module& module) : module_(module), facts_(module.value_count()) {
+    for (const ir::Constant& constant : module.constants()) {
+      const auto bytes = static_cast<int64_t>(constant.tensor.layout.bytes());
+      allowance_ = saturating_add(allowance_, saturating_mul(bytes, kMostGrowthInAll));
+    }
+  }
 
   void run() {
     scan(module_.main, false);
@@ -63,6 +72,13 @@ class ConstantFolder {
                saturating_add(saturating_mul(bytes_of(node.inputs), kMostGrowth), kFreeBytes);
   }
 
+  // Whether its results fit into what is left. A view takes nothing until it is copied.
+  bool afford(const Node& node) {
+    if (bytes_of(node.outputs) > allowance_) return false;
+    if (!node.op.primitive->has(kIsView)) allowance_ -= bytes_of(node.outputs);
+    return true;
+  }
+
   void want(Val value) {
     // A broadcast stays the view that it is.
     while (const Node* broadcast = value->produced_by(prim::kBroadcast))
@@ -73,7 +89,7 @@ class ConstantFolder {
 
   void scan(const ir::Block& block, bool is_conditional) {
     for (const Node* node : block.nodes) {
-      if (can_fold(*node, is_conditional)) {
+      if (can_fold(*node, is_conditional) && afford(*node)) {
         for (Val output : node->outputs) facts_[output->id].is_foldable = true;
         continue;
       }
@@ -126,6 +142,7 @@ class ConstantFolder {
   ir::Module& module_;
   std::vector<Facts> facts_;
   ir::Vals wanted_;
+  int64_t allowance_ = kFreeBytesInAll;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
+#include "program/primitives/integer.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
 #include "program/primitives/narrow.h"
@@ -129,6 +130,7 @@ const Node* anchor_of(const Rewriter& rewriter, Val operand) {
   if (const Node* reshape = rewriter.sole(operand, prim::kReshape)) operand = reshape->inputs[0];
   const Node* anchor = rewriter.sole(operand, prim::kMatMul);
   if (!anchor) anchor = rewriter.sole(operand, prim::kNarrowMatMul);
+  if (!anchor) anchor = rewriter.sole(operand, prim::kIntegerMatMul);
   if (!anchor) anchor = rewriter.sole(operand, prim::kConv);
   return operand->is_static ? nullptr : anchor;
 }
@@ -149,10 +151,13 @@ Val reshape_operand(ir::Builder& b, Val value, const Dims& from, const Dims& to)
 Val fuse_into(Rewriter& rewriter, const Node& map, Val operand, const Node& anchor) {
   ir::Builder& b = rewriter.b;
   Composer composer;
+  const int first_extra =
+      anchor.is(prim::kIntegerMatMul) ? prim::IntegerMatMulInput::kFirstExtra : 2;
   int32_t computed = composer.input(anchor.output());
   if (anchor.attributes().has("epilogue")) {
     std::vector<int32_t> operands{computed};
-    for (Val extra : std::span(anchor.inputs).subspan(2)) operands.push_back(composer.input(extra));
+    for (Val extra : std::span(anchor.inputs).subspan(first_extra))
+      operands.push_back(composer.input(extra));
     computed = composer.program.inline_program(anchor.attributes().program("epilogue"), operands);
   }
   bool is_possible = true;
@@ -164,7 +169,7 @@ Val fuse_into(Rewriter& rewriter, const Node& map, Val operand, const Node& anch
   }));
   if (!is_possible || !composer.fits()) return nullptr;
 
-  Vals inputs{anchor.inputs[0], anchor.inputs[1]};
+  Vals inputs(anchor.inputs.begin(), anchor.inputs.begin() + first_extra);
   inputs.insert(inputs.end(), composer.inputs.begin() + 1, composer.inputs.end());
   Attributes attributes = anchor.attributes();
   attributes.set("epilogue", std::move(composer.program));

@@ -269,7 +269,7 @@ class CopyInserter {
             sources(node->outputs[i]) |= sources_of_use(branch.results[i]);
         }
       } else if (node->is(prim::kCall) && !log_.hosted.contains(origin_of(*node)) &&
-                 !is_shape_like(node->output())) {
+                 !is_shape_like(node->output()) && !is_custom_call(*node)) {
         for (size_t i = 0; i < node->inputs.size(); ++i) {
           if (!host_need(*node, i)) sources(node->output()) |= sources_of_use(node->inputs[i]);
         }

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/math.h"
+#include "compiler/passes/group_norms.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/views.h"
 #include "program/primitives/math.h"
@@ -50,9 +51,14 @@ class LayoutChooser {
  public:
   Val rewrite(Rewriter& rewriter, Node& node) {
     Val result = simplify_view(rewriter.b, node);
+    const auto is_image = [&](Val input) { return images_.contains(input); };
+    // Only the targets that pack weights have a kernel for the moments.
+    const bool may_standardize = rewriter.b.module().targets[node.device].packs_weights &&
+                                 std::ranges::any_of(node.inputs, is_image);
+    if (!result && may_standardize) result = standardize_groups(rewriter.b, node);
+    if (!result && may_standardize) result = lift_from_groups(rewriter.b, node);
     if (!result) result = sink_transpose(rewriter.b, node);
     if (!result) result = lift_activation(rewriter, node);
-    const auto is_image = [&](Val input) { return images_.contains(input); };
     const bool makes_image =
         node.is(prim::kConv) || node.is(prim::kPool) || node.is(prim::kOverlapAdd);
     const bool keeps_image = permutable_inputs(node) > 0 || node.op.primitive->has(kIsView);

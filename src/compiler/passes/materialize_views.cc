@@ -5,6 +5,7 @@
 
 #include "compiler/passes/passes.h"
 #include "compiler/passes/views.h"
+#include "program/primitives/image.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
 
@@ -47,7 +48,7 @@ class ViewMaterializer {
     if (facts.region != region_ || !user.op.primitive->takes_strides(input)) return false;
     if (user.is(prim::kMatMul)) return input == 0 || !user.attributes().has("packed_columns");
     // A blocked transpose and then a plain loop beat a loop that gathers.
-    return !(user.is(prim::kMap) && facts.is_turned);
+    return !((user.is(prim::kMap) || user.is(prim::kAssembledConv)) && facts.is_turned);
   }
 
   // The VM gives a result on the host memory of its own. On a device, that takes a kernel.

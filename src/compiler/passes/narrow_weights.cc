@@ -5,10 +5,11 @@
 #include <algorithm>
 
 #include "base/math.h"
-#include "compiler/passes/match.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/quantization_match.h"
 #include "program/primitives/movement.h"
 #include "program/primitives/narrow.h"
+#include "program/primitives/narrow_rows.h"
 
 namespace oarlock::passes {
 namespace {
@@ -17,64 +18,26 @@ using prim::NarrowFormat;
 
 bool is_half(DType type) { return type == DType::kFloat16 || type == DType::kBFloat16; }
 
-// What was cast to give the value, or else the value itself.
-Val before_cast(Val value) {
-  const auto cast = as_scalar_call(value, ScalarOp::kCast);
-  return cast && (*cast)[0].value ? (*cast)[0].value : value;
-}
-
-// Views of a value, which can be taken of another of its shape instead.
-class Views {
- public:
-  explicit Views(Val value) : source_(value) {
-    constexpr size_t kMostViews = 6;
-    while (views_.size() < kMostViews && source_->producer &&
-           source_->producer->op.primitive->has(kIsView)) {
-      views_.insert(views_.begin(), source_->producer);
-      source_ = source_->producer->inputs[0];
-    }
-  }
-
-  Val source() const { return source_; }
-  Val of(ir::Builder& b, Val other) const {
-    for (const Node* view : views_)
-      other = b.apply(*view->op.primitive, {other}, view->attributes(), view->dims);
-    return other;
-  }
-
- private:
-  Val source_;
-  std::vector<const Node*> views_;
-};
-
 // The half-precision value that this one is widened from, if any.
 Val as_half(ir::Builder& b, Val value) {
-  const Views views(value);
+  const ViewChain views(value);
   Val narrow = before_cast(views.source());
   return is_half(narrow->dtype()) && narrow->is_static ? views.of(b, narrow) : nullptr;
 }
 
-// (codes - zero_points) * scales, of which the last two broadcast to the first.
-struct Dequantized {
-  Val codes;
-  Val zero_points;  // May be null.
-  Val scales;
-};
-
-std::optional<Dequantized> as_dequantized(Val value) {
-  const auto product = as_scalar_call(value, ScalarOp::kMul);
-  if (!product || !(*product)[0].value || !(*product)[1].value) return {};
-  Dequantized parts{(*product)[0].value, nullptr, (*product)[1].value};
-  if (const auto centered = as_scalar_call(parts.codes, ScalarOp::kSub)) {
-    if (!(*centered)[0].value || !(*centered)[1].value) return {};
-    parts.codes = (*centered)[0].value;
-    parts.zero_points = (*centered)[1].value;
+// The widening of a matrix that is packed already, if the value is that with its depth on this
+// axis.
+const Node* as_packed(Val value, int depth_axis) {
+  constexpr int kMostSteps = 16;
+  for (int step = 0; step < kMostSteps && value->rank() == 2; ++step) {
+    if (const Node* rows = value->produced_by(prim::kNarrowRows))
+      return depth_axis == 1 && rows->inputs.size() == 1 ? rows : nullptr;
+    if (!is_half(value->dtype()) && value->dtype() != DType::kFloat32) break;
+    const Node* transpose = value->produced_by(prim::kTranspose);
+    value = transpose ? transpose->inputs[0] : before_cast(value);
+    if (transpose) depth_axis = 1 - depth_axis;
   }
-  parts.codes = before_cast(parts.codes);
-  const DType dtype = parts.codes->dtype();
-  if (!is_integer(dtype) || info_of(dtype).bits > 8 || parts.codes->shape() != value->shape())
-    return {};
-  return parts;
+  return nullptr;
 }
 
 // The zero points of unsigned_codes(). Null if that is their middle.
@@ -89,7 +52,7 @@ Val unsigned_zero_points(ir::Builder& b, const Dequantized& parts) {
 
 // Weights [K, N] that DequantizeLinear gives, or their transpose: with one scale, one for each
 // column, or blocks along the depth.
-std::optional<ir::QuantizedMatrix> as_quantized(ir::Builder& b, Val weights) {
+std::optional<ir::QuantizedMatrix> as_quantized_matrix(ir::Builder& b, Val weights) {
   const int64_t depth = weights->dim(0).constant();
   const Dim columns = weights->dim(1);
   const Node* transpose = weights->produced_by(prim::kTranspose);
@@ -145,7 +108,13 @@ Val narrow_product(ir::Builder& b, const Node& matmul) {
       weights->dim(1).constant() < prim::kPanelWidth) {
     return nullptr;
   }
-  if (const auto matrix = as_quantized(b, weights)) return ir::quantized_matmul(b, x, *matrix);
+  if (const Node* rows = as_packed(weights, 0)) {
+    Attributes attributes = NarrowFormat::of(rows->attributes()).attributes();
+    attributes.set("columns", weights->dim(1).constant());
+    return b.apply(prim::kNarrowMatMul, {x, rows->inputs[0]}, std::move(attributes));
+  }
+  if (const auto matrix = as_quantized_matrix(b, weights))
+    return ir::quantized_matmul(b, x, *matrix);
   Val half = as_half(b, weights);
   return half ? ir::half_matmul(b, x, half) : nullptr;
 }
@@ -155,6 +124,11 @@ Val narrow_lookup(ir::Builder& b, const Node& gather) {
   Val table = gather.inputs[0];
   const auto axis = static_cast<int>(gather.attributes().integer("axis"));
   const auto rows = [&](Val x) { return b.gather(x, gather.inputs[1], axis); };
+  if (const Node* all = axis == 0 ? as_packed(table, 1) : nullptr) {
+    return b.cast(b.apply(prim::kNarrowRows, {all->inputs[0], gather.inputs[1]}, all->attributes()),
+                  table->dtype());
+  }
+  if (table->dtype() != DType::kFloat32) return nullptr;
   if (Val half = as_half(b, table)) return b.cast(rows(half), table->dtype());
   const std::optional<Dequantized> parts = as_dequantized(table);
   if (!parts || axis != 0) return nullptr;
@@ -171,8 +145,9 @@ Val narrow_lookup(ir::Builder& b, const Node& gather) {
 
 void keep_weights_narrow(ir::Module& module) {
   Rewriter::run(module, [](Rewriter& rewriter, Node& node) -> Val {
-    if (node.output()->is_static || node.output()->dtype() != DType::kFloat32) return nullptr;
-    if (node.is(prim::kMatMul) && node.inputs[1]->is_static)
+    if (node.output()->is_static) return nullptr;
+    if (node.is(prim::kMatMul) && node.inputs[1]->is_static &&
+        node.output()->dtype() == DType::kFloat32)
       return narrow_product(rewriter.b, node);
     if (node.is(prim::kGather) && node.inputs[0]->is_static) return narrow_lookup(rewriter.b, node);
     return nullptr;

@@ -19,6 +19,10 @@ void eliminate_dead_code(ir::Module& module);
 // Lets operators on half precision hand each other float32. A cast in the model still rounds.
 void widen_half_precision(ir::Module& module);
 
+// Makes one integer product of a quantised one with constant weights, the scaling after it, and the
+// quantising after that, on the CPU.
+void fuse_integer_products(ir::Module& module);
+
 // Leaves the widening of quantised and half-precision weights to the products and lookups that read
 // them.
 void keep_weights_narrow(ir::Module& module);
@@ -44,7 +48,7 @@ void choose_layouts(ir::Module& module);
 void fold_padding(ir::Module& module);
 
 // Folds a constant scale and shift for each channel, such as a batch norm, into the weights and
-// bias of the convolution or product before it.
+// bias of the convolution or product before it, or into the factors of a group norm.
 void fold_channel_scales(ir::Module& module);
 
 // Moves single constants into scalar programs, and turns small powers into products.
@@ -61,6 +65,13 @@ void pack_weights(ir::Module& module);
 
 // Joins a convolution with narrow groups and the pointwise ones around it, once they are packed.
 void fuse_separable_convs(ir::Module& module);
+
+// Makes one product of those that share their left side and their epilogue, once they are packed.
+void merge_sibling_products(ir::Module& module);
+
+// Leaves a concatenation, a slice or elementwise work to the packed pointwise convolution that
+// alone reads it.
+void assemble_conv_inputs(ir::Module& module);
 
 // Moves all that depends on constants alone into `prepare`. Only placement and materialize_views()
 // may follow.

@@ -1,5 +1,7 @@
 #include "compiler/passes/passes.h"
 
+#include <cstdlib>
+
 namespace oarlock::passes {
 
 PlacementLog run_pipeline(ir::Module& module, bool optimize) {
@@ -9,6 +11,7 @@ PlacementLog run_pipeline(ir::Module& module, bool optimize) {
   if (module.spans_devices()) place(module, log);
   if (optimize) {
     widen_half_precision(module);
+    fuse_integer_products(module);
     keep_weights_narrow(module);
     simplify_views(module);
     eliminate_common_subexpressions(module);
@@ -27,6 +30,8 @@ PlacementLog run_pipeline(ir::Module& module, bool optimize) {
     fuse_epilogues(module);
     pack_weights(module);
     fuse_separable_convs(module);
+    assemble_conv_inputs(module);
+    if (!std::getenv("NOMERGE")) merge_sibling_products(module);
     simplify_views(module);
     eliminate_common_subexpressions(module);
   }

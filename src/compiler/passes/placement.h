@@ -48,6 +48,9 @@ bool is_shape_like(ir::Val value);
 // Whether the node is a call of one of these functions of the VM.
 bool calls(const ir::Node& node, std::initializer_list<std::string_view> functions);
 
+// Whether the node is a call of an operator that the application supplies.
+bool is_custom_call(const ir::Node& node);
+
 // What the VM needs of an input of a control node, if it needs it on the host.
 std::optional<PlacementLog::Need> host_need(const ir::Node& control, size_t input);
 

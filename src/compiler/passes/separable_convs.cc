@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "compiler/passes/convolutions.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
 #include "program/primitives/window.h"
@@ -12,15 +13,6 @@ namespace {
 
 // Each strip of channels reads the same input pixels again, which must stay in cache.
 constexpr int64_t kDeepestExpansion = 1024;
-
-bool is_pointwise(const Node& node) {
-  if (!node.is(prim::kConv)) return false;
-  const Attributes& attributes = node.attributes();
-  const Ints ones(attributes.ints("kernel").size(), 1);
-  return attributes.text("weights") == "panels" && attributes.integer("groups") == 1 &&
-         attributes.ints("kernel") == ones && attributes.ints("strides") == ones &&
-         node.dims == Dims(node.dims.size(), 0);
-}
 
 bool is_filter(const Node& node) {
   return node.is(prim::kConv) && node.attributes().text("weights") == "interleaved";
@@ -78,7 +70,7 @@ Attributes joined_attributes(const Node& node, const Node& last) {
 
 Val take_expansion(Rewriter& rewriter, const Node& filter) {
   const Node* expansion = rewriter.sole(filter.inputs[0], prim::kConv);
-  if (!expansion || !is_pointwise(*expansion) ||
+  if (!expansion || !is_packed_pointwise(*expansion) ||
       expansion->inputs[1]->dim(-2).constant() > kDeepestExpansion) {
     return nullptr;
   }
@@ -112,10 +104,19 @@ Val take_projection(Rewriter& rewriter, const Node& projection) {
 
 }  // namespace
 
+bool is_packed_pointwise(const Node& node) {
+  if (!node.is(prim::kConv)) return false;
+  const Attributes& attributes = node.attributes();
+  const Ints ones(attributes.ints("kernel").size(), 1);
+  return attributes.text("weights") == "panels" && attributes.integer("groups") == 1 &&
+         attributes.ints("kernel") == ones && attributes.ints("strides") == ones &&
+         node.dims == Dims(node.dims.size(), 0);
+}
+
 void fuse_separable_convs(ir::Module& module) {
   Rewriter::run(module, [](Rewriter& rewriter, Node& node) -> Val {
     if (is_filter(node)) return take_expansion(rewriter, node);
-    return is_pointwise(node) ? take_projection(rewriter, node) : nullptr;
+    return is_packed_pointwise(node) ? take_projection(rewriter, node) : nullptr;
   });
 }
 

@@ -5,11 +5,10 @@
 #include <unordered_set>
 
 #include "program/format/operation.h"
+#include "program/limits.h"
 
 namespace oarlock::format {
 namespace {
-
-constexpr int kDeepestNesting = 100;  // As for ONNX files.
 
 std::string_view name_of(TypeKind kind) {
   return kind == TypeKind::kAny ? "any" : kind == TypeKind::kTensor ? "tensor" : "sequence";
@@ -108,7 +107,7 @@ class GraphDecoder {
 
   std::shared_ptr<const SourceGraph> graph(std::string_view bytes, int depth,
                                            Captures& captures) const {
-    if (depth > kDeepestNesting) fail_malformed("its graphs are nested too deep");
+    if (depth > limits::kDeepestNesting) fail_malformed("its graphs are nested too deep");
     const auto graph = std::make_shared<SourceGraph>();
     for (Fields field(bytes); field.next();) {
       switch (field.tag()) {

@@ -71,12 +71,14 @@ void decode_global(std::string_view bytes, const TensorReader& tensors, Program&
 }
 
 // Globals come first, so that whatever else has their bytes refers to them.
-void encode_weights(const Program& program, TensorWriter& tensors, Message& message) {
+void encode_weights(const Program& program, TensorWriter& tensors, Message& message,
+                    Progress* progress) {
   const bool is_prepared = !program.prepared.empty();
   for (size_t i = 0; i < program.globals.size(); ++i) {
     const Global& global = program.globals[i];
     const int32_t tensor = tensors.add(is_prepared ? program.prepared[i] : Tensor{global.layout});
     message.message(10, Message().integer(1, tensor).integer(2, global.device));
+    if (progress) progress->advance(global.layout.bytes());
   }
   for (const auto& [tensor, name, baked] : program.constants) {
     const int32_t index = tensors.add(is_prepared ? Tensor{tensor.layout} : tensor);
@@ -90,7 +92,7 @@ void encode_weights(const Program& program, TensorWriter& tensors, Message& mess
   }
 }
 
-Message encode_program(const Program& program, TensorWriter& tensors) {
+Message encode_program(const Program& program, TensorWriter& tensors, Progress* progress) {
   Message message;
   message.message(1, encode_signature(program.signature)).integer(2, program.optimized ? 1 : 0);
   for (const std::string& device : program.devices) message.bytes(3, device);
@@ -100,7 +102,7 @@ Message encode_program(const Program& program, TensorWriter& tensors) {
   message.message(7, encode_function(program.general));
   for (const AxisPair& pair : program.assumptions)
     message.integers(8, Indices{pair.input, pair.axis, pair.other_input, pair.other_axis});
-  encode_weights(program, tensors, message);
+  encode_weights(program, tensors, message, progress);
   for (const std::string& text : program.strings) message.bytes(12, text);
   for (const std::string& name : program.source_names) message.bytes(13, name);
   return message.bytes(14, program.text).bytes(15, program.weights_folder);
@@ -150,10 +152,11 @@ std::shared_ptr<Program> decode_contents(const std::shared_ptr<const Container>&
 
 }  // namespace
 
-void write_program(const Program& program, Evaluator evaluator, AtomicFile& file) {
+void write_program(const Program& program, Evaluator evaluator, AtomicFile& file,
+                   Progress* progress) {
   ContainerWriter container(file);
   TensorWriter tensors(container, evaluator);
-  const Message encoded = encode_program(program, tensors);
+  const Message encoded = encode_program(program, tensors, progress);
   container.finish(Message().message(1, tensors.table()).message(2, encoded));
 }
 

@@ -5,13 +5,15 @@
 #include <span>
 
 #include "base/atomic_file.h"
+#include "base/progress.h"
 #include "program/program.h"
 
 namespace oarlock::format {
 
 // With `Program::prepared`, it stores those and only the types of the constants. The caller
-// commits.
-void write_program(const Program& program, Evaluator evaluator, AtomicFile& file);
+// commits. `progress`, if given, advances by the bytes of each prepared weight.
+void write_program(const Program& program, Evaluator evaluator, AtomicFile& file,
+                   Progress* progress = nullptr);
 
 struct ReadOptions {
   Evaluator evaluator = nullptr;

@@ -8,6 +8,7 @@
 #include "core/strings.h"
 #include "program/format/operation.h"
 #include "program/lazy_buffer.h"
+#include "program/limits.h"
 #include "program/primitives/math.h"
 
 namespace oarlock::format {
@@ -44,9 +45,7 @@ int32_t TensorWriter::add(const Tensor& tensor, bool is_rare) {
   if (const auto found = indices_.find(key_of(tensor)); found != indices_.end())
     return found->second;
   OARLOCK_ASSERT(!is_lazy(tensor) && tensor.layout.is_dense());
-  if (tensor.shape().size() > kHighestRank) {
-    fail(ErrorKind::kModel, "a tensor of rank {} cannot be saved", tensor.rank());
-  }
+  limits::check_rank(tensor.shape().size());
   Message entry;
   entry.bytes(1, name_of(tensor.dtype())).integers(2, std::span<const int64_t>(tensor.shape()));
   if (tensor.buffer && tensor.dtype() == DType::kString) {
@@ -115,7 +114,7 @@ Tensor TensorReader::read(std::string_view bytes) const {
         // clang-format on
     }
   }
-  if (dtype == DType::kUnknown || shape.size() > kHighestRank)
+  if (dtype == DType::kUnknown || shape.size() > limits::kHighestRank)
     fail_malformed("a tensor has no valid type");
   Layout layout = Layout::dense(dtype, Shape(shape));
   // An element of a string tensor is a pointer, so it must never come from bytes.
@@ -145,7 +144,7 @@ Tensor TensorReader::in_piece(Layout layout, int32_t index) const {
     if (file) file->evict(piece.offset, piece.size);
     return tensor;
   };
-  return {std::move(layout), Ref<Buffer>(new LazyBuffer(std::move(fetch))), 0};
+  return lazy_tensor(std::move(layout), std::move(fetch));
 }
 
 Tensor TensorReader::recovered(Layout layout, const Tensor& source,
@@ -157,7 +156,7 @@ Tensor TensorReader::recovered(Layout layout, const Tensor& source,
   auto fetch = [source, steps = std::move(steps), evaluator = evaluator_] {
     return recover(source, steps, evaluator);
   };
-  return {std::move(layout), Ref<Buffer>(new LazyBuffer(std::move(fetch))), 0};
+  return lazy_tensor(std::move(layout), std::move(fetch));
 }
 
 }  // namespace oarlock::format

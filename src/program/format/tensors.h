@@ -6,9 +6,6 @@
 
 namespace oarlock::format {
 
-// No model comes near it, and it bounds what each reference to a tensor costs.
-constexpr size_t kHighestRank = 256;
-
 class TensorWriter {
  public:
   TensorWriter(ContainerWriter& container, Evaluator evaluator)

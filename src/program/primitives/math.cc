@@ -92,7 +92,7 @@ Types infer_norm(ShapeContext& c) {
 }
 
 Types infer_attention(ShapeContext& c) {
-  c.require_inputs(3, 4);
+  c.require_inputs(3, 5);
   c.require_float(0);
   c.attributes.number("scale");
   for (int i = 0; i < 3; ++i) c.require_rank(i, 4, 4, "each of query, key and value");
@@ -107,8 +107,14 @@ Types infer_attention(ShapeContext& c) {
             "{} query heads cannot share {} key heads evenly", q.dim(1), k.dim(1));
   c.require_equal(k.dim(2), v.dim(2), "there are {} keys, but {} values");
   c.require_equal(q.dim(3), k.dim(3), "a query has {} elements, but a key has {}");
-  if (c.input_count() == 4) {
-    c.require_broadcasts_to(c.input(3).shape, {q.dim(0), q.dim(1), q.dim(2), k.dim(2)});
+  for (int i = 3; i < c.input_count(); ++i) {
+    const Dims& mask = c.input(i).shape;
+    const Dim period = mask.size() == 4 && c.attributes.flag("repeat_masks") ? mask[0] : q.dim(0);
+    if (period != q.dim(0)) {
+      c.require(is_equal(floor_div(q.dim(0), period) * period, q.dim(0)),
+                "a mask's batch of {} does not divide the query's of {}", period, q.dim(0));
+    }
+    c.require_broadcasts_to(mask, {period, q.dim(1), q.dim(2), k.dim(2)});
   }
   return {Type::tensor(q.dtype, {q.dim(0), q.dim(2), q.dim(1), v.dim(3)})};
 }
@@ -123,7 +129,7 @@ void check_epilogue(ShapeContext& c, int first_extra, const Type& result) {
     fail(ErrorKind::kModel, "an epilogue works on float32");
   }
   for (int i = first_extra; i < c.input_count(); ++i) {
-    c.require_same_dtype(0, i);
+    if (c.input(i).dtype != DType::kFloat32) fail(ErrorKind::kModel, "an extra must be float32");
     c.require_broadcasts_to(c.input(i).shape, result.shape);
   }
 }

@@ -2,24 +2,51 @@
 
 #include <climits>
 
+#include "program/primitives/narrow_rows.h"
+
 namespace oarlock::prim {
 namespace {
 
-std::vector<Type> infer_narrow_matmul(ShapeContext& c) {
-  c.require_rank(0, 1, INT_MAX, "the left operand");
-  c.require_rank(1, 3, 3, "the packed weights");
-  const NarrowFormat format = NarrowFormat::of(c.attributes);
-  const Type& packed = c.input(1);
-  Type result = c.input(0);
-  if (result.dtype != DType::kFloat32) {
-    fail(ErrorKind::kModel, "the left operand must be float32, not {}", name_of(result.dtype));
-  }
+// Gives the columns of the matrix.
+Dim require_packed(ShapeContext& c, int input, const NarrowFormat& format) {
+  c.require_rank(input, 3, 3, "the packed weights");
+  const Type& packed = c.input(input);
   const Dim columns = c.attributes.integer("columns");
   const DType stored = format.is_quantized() ? DType::kUInt8 : format.element;
   if (columns.constant() < 1 || packed.dtype != stored ||
       packed.dim(0) != ceil_div(columns, kPanelWidth) ||
       packed.dim(2) != format.record_bytes() / static_cast<int64_t>(size_of(stored))) {
     fail(ErrorKind::kModel, "{} is not a packed matrix", to_string(packed));
+  }
+  return columns;
+}
+
+std::vector<Type> infer_narrow_rows(ShapeContext& c) {
+  c.require_inputs(1, 2);
+  const NarrowFormat format = NarrowFormat::of(c.attributes);
+  Dims shape{require_packed(c, 0, format)};
+  const Dim depth = c.attributes.integer("depth");
+  if (!format.is_quantized() || depth.constant() < 1 ||
+      c.input(0).dim(1) != ceil_div(depth, format.block)) {
+    fail(ErrorKind::kModel, "{} does not hold quantised rows of {}", to_string(c.input(0)),
+         depth.constant());
+  }
+  if (c.input_count() == 2) {
+    c.require_index_type(1);
+    shape = c.input(1).shape;
+  }
+  shape.push_back(depth);
+  return {Type::tensor(DType::kFloat32, std::move(shape))};
+}
+
+std::vector<Type> infer_narrow_matmul(ShapeContext& c) {
+  c.require_rank(0, 1, INT_MAX, "the left operand");
+  const NarrowFormat format = NarrowFormat::of(c.attributes);
+  const Dim columns = require_packed(c, 1, format);
+  const Type& packed = c.input(1);
+  Type result = c.input(0);
+  if (result.dtype != DType::kFloat32) {
+    fail(ErrorKind::kModel, "the left operand must be float32, not {}", name_of(result.dtype));
   }
   c.require_at_most(1, result.dim(-1), "the left operand needs {} column, but has {}");
   c.require_equal(ceil_div(result.dim(-1), format.block), packed.dim(1),
@@ -62,5 +89,6 @@ Attributes NarrowFormat::attributes() const {
 }
 
 const Primitive kNarrowMatMul{"narrow_matmul", infer_narrow_matmul};
+const Primitive kNarrowRows{"narrow_rows", infer_narrow_rows, kMayFail};
 
 }  // namespace oarlock::prim

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "program/custom_call.h"
 #include "program/verify/regions.h"
 #include "program/verify/require.h"
 
@@ -111,7 +112,8 @@ void check_code(const Function& function, const Program& program) {
         require(i.a > position, "a loop could not be stopped");
         break;
       case Opcode::kCall:
-        require(is_builtin(program.strings[i.b]), "it calls a function that is not built in");
+        require(is_builtin(program.strings[i.b]) || is_custom_function(program.strings[i.b]),
+                "it calls a function that is not built in");
         break;
       case Opcode::kInvoke:
         require(function.lists[i.c].size() == program.deferred[i.b]->inputs.size() &&

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "program/check_operation.h"
+#include "program/limits.h"
 #include "program/primitives/view_density.h"
 #include "program/size_coder.h"
 #include "program/verify/regions.h"
@@ -10,8 +11,6 @@
 
 namespace oarlock::verifier {
 namespace {
-
-constexpr size_t kHighestRank = 256;
 
 // Only "{}", "{0}" and "{1}": a width could ask for gigabytes.
 bool is_plain_format(std::string_view message) {
@@ -136,7 +135,7 @@ class ShapeVerifier {
 
   void check_tensor(size_t index) {
     const RegionTensor& tensor = region_.tensors[index];
-    require(tensor.dtype != DType::kUnknown && tensor.shape.size() <= kHighestRank,
+    require(tensor.dtype != DType::kUnknown && tensor.shape.size() <= limits::kHighestRank,
             "a tensor has no valid type");
     const Type& type = types_.emplace_back(Type::tensor(tensor.dtype, dims_of(tensor.shape)));
     if (tensor.storage == Storage::kGlobal) {

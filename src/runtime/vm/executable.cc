@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/mapped_file.h"
+#include "program/lazy_buffer.h"
 #include "runtime/vm/execution.h"
 #include "runtime/weights/prepare_slice.h"
 
@@ -74,7 +75,7 @@ Tensor Executable::constant(int32_t index) const {
   const ProgramConstant& constant = program_->constants[index];
   if (const Weight* weight = bound_for(constant, weights_.get())) return weight->on_host();
   if (!constant.tensor.buffer) fail(ErrorKind::kInput, "the weight '{}' is missing", constant.name);
-  return constant.tensor;
+  return contents_of(constant.tensor);
 }
 
 void Executable::store_constant(int32_t global, int32_t index, Parallel& parallel) {

@@ -4,7 +4,9 @@
 #include <cstring>
 
 #include "base/element.h"
+#include "program/custom_call.h"
 #include "runtime/sched/fork.h"
+#include "runtime/vm/custom_calls.h"
 #include "runtime/vm/results.h"
 #include "runtime/vm/sequence_builtins.h"
 
@@ -284,12 +286,19 @@ void Execution::execute_rare(const Instruction& i, Worker& worker) {
       *scalar.data<int64_t>() = frame_->slots[i.b];
       break;
     }
-    case Opcode::kCall:
+    case Opcode::kCall: {
+      const bool is_custom = is_custom_function(program.strings[i.b]);
       for (const int32_t argument : frame_->function.lists[i.c])
         arguments_.push_back(std::exchange(r[argument], {}));
+      if (is_custom) arguments_.emplace_back(std::make_shared<RunThreads>(worker));
       r[i.a] = executable.function(i.b)(arguments_);
       arguments_.clear();
+      if (!is_custom) break;
+      // Its strings belong to its outputs, and kernels pass on only their addresses.
+      std::ranges::copy_if(r[i.a].as_list(), std::back_inserter(string_inputs_), holds_strings);
+      worker.check_stop();
       break;
+    }
     case Opcode::kLoadConstant:
       r[i.a] = load_constant(executable.constant(i.b), allocator, worker);
       break;

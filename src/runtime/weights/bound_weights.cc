@@ -7,8 +7,11 @@
 #include "base/function_ref.h"
 #include "base/mapped_file.h"
 #include "base/text.h"
+#include "base/wording.h"
 #include "core/strings.h"
 #include "program/graph_tensors.h"
+#include "program/lazy_buffer.h"
+#include "program/quantization.h"
 
 namespace oarlock {
 namespace {
@@ -26,15 +29,17 @@ void for_each_initializer(const SourceGraph& graph, InitializerVisitor visit) {
   for (const Initializer& each : graph.initializers) visit(each, used.contains(each.name));
 }
 
-bool is_readable(const Tensor& tensor) { return tensor.buffer && tensor.buffer->host(); }
+bool is_readable(const Tensor& tensor) { return static_cast<bool>(tensor.buffer); }
 
 bool has_same_type(const Layout& a, const Layout& b) {
   return a.dtype == b.dtype && a.shape == b.shape;
 }
 
 // For dense host tensors of one type.
-bool has_same_contents(const Tensor& a, const Tensor& b) {
+bool has_same_contents(Tensor a, Tensor b) {
   if (a.count() == 0 || (a.buffer.get() == b.buffer.get() && a.offset == b.offset)) return true;
+  a = contents_of(a);
+  b = contents_of(b);
   for (const Tensor* tensor : {&a, &b}) {
     if (const MappedFile* file = tensor->buffer->mapped_file()) file->check_unchanged();
   }
@@ -46,7 +51,7 @@ bool has_same_contents(const Tensor& a, const Tensor& b) {
 bool stands_for(const Weight& weight, const Tensor& own) {
   if (!weight.stored() || weight.stored()->encoding == WeightEncoding::kRaw)
     return has_same_contents(weight.on_host(), own);
-  const Tensor narrowed = own.clone();
+  const Tensor narrowed = contents_of(own).clone();
   for (uint32_t& bits : std::span(narrowed.data<uint32_t>(), narrowed.count()))
     bits = uint32_t{encode_bf16(bits)} << 16;
   return has_same_contents(weight.on_host(), narrowed);
@@ -54,6 +59,30 @@ bool stands_for(const Weight& weight, const Tensor& own) {
 
 std::string describe(const Layout& layout) {
   return fmt::format("{}{}", name_of(layout.dtype), to_string(layout.shape));
+}
+
+void require_type(const std::string& name, const Layout& given, const Layout& own) {
+  if (has_same_type(given, own)) return;
+  fail(ErrorKind::kInput, "the weight '{}' has the wrong {}: expected {}, but got {}{}", name,
+       given.dtype == own.dtype ? "shape" : "type", describe(own), describe(given),
+       conversion_advice(given.dtype, own.dtype));
+}
+
+// The entry as the program holds it: rounded, and under another name, if that was done to its own.
+NamedWeight as_held(const NamedWeight& entry, const auto& slots) {
+  const auto& [name, weight] = entry;
+  const auto found = slots.find(name + std::string(kQuantizationSuffix));
+  if (found == slots.end() || slots.contains(name) || !is_readable(found->second.own)) return entry;
+  const Quantization how = Quantization::from_tensor(contents_of(found->second.own));
+  require_type(name, weight->layout(), how.original);
+  const Tensor matrix = weight->on_host();
+  if (!how.can_hold(matrix)) {
+    fail(ErrorKind::kInput,
+         "the weight '{}' cannot be quantised as the model's own was: it is not finite, or is of "
+         "quite another magnitude; put it in the ONNX model and compile that",
+         name);
+  }
+  return {name + std::string(kQuantizedSuffix), std::make_shared<const Weight>(how.apply(matrix))};
 }
 
 std::string some_of(const std::vector<std::string>& names) {
@@ -78,7 +107,7 @@ BoundWeights::Slots BoundWeights::slots_of(const Program& program) {
     }
     slot.is_used |= is_used;
     slot.is_lacking |= is_used && !tensor.buffer;
-    slot.is_baked |= tensor.dtype() == DType::kString;
+    slot.is_baked |= tensor.dtype() == DType::kString || name.ends_with(kQuantizationSuffix);
     return slot;
   };
   std::vector<bool> is_read(program.constants.size());
@@ -103,7 +132,8 @@ BoundWeights::BoundWeights(const Program& program, const WeightCache& source, bo
     : slots_(std::make_shared<const Slots>(slots_of(program))) {
   // A misspelt name would otherwise leave the program's own weight in use, without a word.
   const bool refuses_unknown = is_partial && !lacks_weights(program);
-  for (const auto& [name, weight] : source.entries()) {
+  for (const NamedWeight& entry : source.entries()) {
+    const auto [name, weight] = as_held(entry, *slots_);
     if (refuses_unknown || slots_->contains(name)) bind(name, weight);
   }
   // What a saved program holds, it was not meant to be given.
@@ -115,7 +145,8 @@ BoundWeights::BoundWeights(const Program& program, const WeightCache& source, bo
       weights_[name] = std::make_shared<const Weight>(slot.own);
     } else if (slot.is_lacking ||
                (slot.is_used && !slot.is_baked && !slot.is_ambiguous && !keeps_own)) {
-      missing.push_back(name);
+      const size_t suffix = name.ends_with(kQuantizedSuffix) ? kQuantizedSuffix.size() : 0;
+      missing.push_back(name.substr(0, name.size() - suffix));
     }
   }
   if (!missing.empty())
@@ -124,18 +155,18 @@ BoundWeights::BoundWeights(const Program& program, const WeightCache& source, bo
 
 bool BoundWeights::bind(const std::string& name, const std::shared_ptr<const Weight>& weight) {
   const auto found = slots_->find(name);
-  if (found == slots_->end()) fail(ErrorKind::kInput, "the model has no weight named '{}'", name);
+  if (found == slots_->end()) {
+    std::vector<std::string_view> known;
+    for (const auto& entry : *slots_) known.emplace_back(entry.first);
+    fail(ErrorKind::kInput, "the model has no weight named '{}'{}", name, suggestion(name, known));
+  }
   const Slot& slot = found->second;
   if (slot.is_ambiguous) {
     fail(ErrorKind::kInput,
          "'{}' cannot be replaced: subgraphs of the model give that name to different tensors",
          name);
   }
-  if (!has_same_type(weight->layout(), slot.own.layout)) {
-    fail(ErrorKind::kInput, "the weight '{}' has the wrong {}: expected {}, but got {}", name,
-         weight->layout().dtype == slot.own.dtype() ? "shape" : "type", describe(slot.own.layout),
-         describe(weight->layout()));
-  }
+  require_type(name, weight->layout(), slot.own.layout);
   if (!slot.is_baked) {
     weights_[name] = weight;
     return true;
@@ -152,7 +183,8 @@ bool BoundWeights::bind(const std::string& name, const std::shared_ptr<const Wei
 WeightChange BoundWeights::with(const WeightCache& changes) const {
   const auto result = std::make_shared<BoundWeights>(*this);
   WeightChange change{result};
-  for (const auto& [name, weight] : changes.entries()) {
+  for (const NamedWeight& entry : changes.entries()) {
+    const auto [name, weight] = as_held(entry, *slots_);
     if (!result->bind(name, weight)) continue;
     // A damaged shard fails the update, rather than a later run that compiles a deferred function.
     weight->check();

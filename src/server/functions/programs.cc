@@ -17,7 +17,7 @@ void refuse_native_code(const std::filesystem::path& path) {
 }
 
 void check_fits(const Program& program, const CompileOptions& options, const std::string& path) {
-  if (!options.shapes.empty() || !options.keep.empty() ||
+  if (!options.shapes.empty() || !options.keep.empty() || !options.quantize.empty() ||
       (!options.optimize && program.optimized)) {
     fail(ErrorKind::kInput,
          "'{}' is compiled already; give that option when compiling its ONNX model", path);

@@ -14,7 +14,8 @@ Conv three_by_three(Shape input, int64_t outputs, Ints pads = {1, 1, 1, 1},
 
 std::vector<Tensor> inputs_of(Random& random, const Conv& conv) {
   return {random.tensor(kFloat, conv.input, -0.25, 0.25),
-          random_panels(random, {1}, 9 * conv.input.back(), conv.outputs)};
+          random_panels(random, {conv.groups}, 9 * conv.input.back() / conv.groups,
+                        conv.outputs / conv.groups)};
 }
 
 testing::AssertionResult matches(Random& random, const Conv& conv, int epilogue,
@@ -53,6 +54,18 @@ TEST(CpuWinograd, Dilated) {
     const Ints pads{dilations[0], dilations[1], random.integer(0, 3), random.integer(0, 3)};
     const Shape input{random.integer(1, 2), random.integer(21, 26), random.integer(21, 26), 36};
     ASSERT_TRUE(matches(random, three_by_three(input, 24, pads, dilations), round));
+  }
+}
+
+TEST(CpuWinograd, Groups) {
+  Random random(10);
+  for (int round = 0; round < kEpilogues; ++round) {
+    const int64_t groups = random.integer(2, 3);
+    const Shape input{random.integer(1, 2), random.pick({16, 19}), random.pick({20, 23}),
+                      groups * random.pick({24, 29, 32})};
+    Conv conv = three_by_three(input, groups * random.pick({16, 24, 37}));
+    conv.groups = groups;
+    ASSERT_TRUE(matches(random, conv, round));
   }
 }
 

@@ -58,6 +58,11 @@ PATTERNS = {
         lambda g: (g.size(), g.pick(2, 3), g.pick(5, 9), g.pick(3, 16)),
         products.BATCHED_FLAWS,
     ),
+    "windowed_attention": Pattern(
+        products.windowed_attention,
+        products.can_attend_in_batches,
+        lambda g: (g.size(), g.pick(1, 3), g.pick(4, 9), g.pick(3, 16)),
+    ),
     "epilogue": Pattern(products.epilogue, products.can_multiply, flaws=products.EPILOGUE_FLAWS),
     "scaled_product": Pattern(
         products.scaled_product, products.can_multiply, flaws=products.SCALE_FLAWS

@@ -128,6 +128,14 @@ def _mask(g, shape, whole_rows):
     return g.input(shape[g.random.randrange(len(shape)) :], hide)
 
 
+def _select(g, scores):
+    """Replaces some scores. A fill that is not huge shows whether they are merely added to."""
+    shape = [size if g.chance(0.6) else 1 for size in scores.shape]
+    condition = g.map("Less", g.input(shape[g.random.randrange(len(shape)) :]), 0.0)
+    fill = g.pick(-2.0, -1e4, float(np.finfo(np.float32).min))
+    return g.map("Where", condition, *g.pick((scores, fill), (fill, scores)))
+
+
 def attention(g, q, flaw):
     keys = g.pick(g.size(), g.size(), 19, q.shape[-2] if most(q.shape[-2]) < 40 else 3)
     if flaw == "softmax over queries" and least(q.shape[-2]) == 0:
@@ -139,6 +147,8 @@ def attention(g, q, flaw):
     k = g.transpose(_scale(g, k) if g.chance(0.2) else k, swap)
     k = _scale(g, k) if g.chance(0.2) else k
     scores = g.op("MatMul", q, k, shape=(*q.shape[:-1], keys))
+    if scores.rank > 2 and g.chance(0.15):
+        scores = g.map("Mul", scores, g.input((scores.shape[-3], 1, 1)))
     scores = _scale(g, scores) if g.chance(0.5) else scores
     if flaw == "scores are needed":
         g.outputs.append(scores)
@@ -146,12 +156,14 @@ def attention(g, q, flaw):
         scores = g.map("Mul", scores, g.input((keys,)))
     if flaw == "capped":
         scores = g.map("Tanh", scores)
-    if flaw == "scale after the mask":
-        scores = _scale(g, g.map("Add", scores, g.input((keys,))))
+    if flaw is None and g.chance(0.2):
+        scores = _scale(g, g.map(g.pick("Add", "Sub"), scores, g.input((keys,))))
     if flaw == "mask minus scores":
         scores = g.map("Sub", g.input((keys,)), scores)
-    if flaw == "fifth axis":
+    if flaw is None and g.chance(0.1):
         scores = g.map("Add", scores, g.input((2, 1, 1, 1, 1)))
+    if g.chance(0.3):
+        scores = _select(g, scores)
     guarded = flaw == "guard gives one" or (flaw is None and g.chance(0.3))
     if g.chance(0.3):
         widens = scores.rank < 4 and g.noisy(0.3)
@@ -182,7 +194,7 @@ def batched_attention(g, q, flaw):
 
     k = merge(g.transpose(g.tensor((batch, keys, heads, depth)), (0, 2, 1, 3)))
     v = merge(g.tensor((batch, heads, keys, width)))
-    if flaw == "one value for all":
+    if flaw is None and g.chance(0.2):
         v = g.tensor((keys, width))
     scores = g.op(
         "MatMul",
@@ -191,22 +203,40 @@ def batched_attention(g, q, flaw):
         shape=(merged, queries, keys),
     )
     if flaw or g.chance(0.7):
-        if flaw == "masked twice":
+        if g.chance(0.3):
             scores = g.map("Add", scores, g.input((merged, 1, keys)))
         leading = (heads, batch) if g.noisy(0.2) else (batch, heads)
         split = (*leading, keys, queries) if flaw == "turned" else (*leading, queries, keys)
         scores = g.reshape(scores, split, q)
         scores = g.map("Add", scores, g.operand_for(split) if flaw else _mask(g, split, False))
-        scores = g.reshape(scores, (merged, queries, keys))
-    weights = g.map("Softmax", scores, axis=-1)
+        scores = _select(g, scores) if g.chance(0.3) else scores
+        if flaw or g.chance(0.5):
+            scores = g.reshape(scores, (merged, queries, keys))
+    weights = g.reshape(g.map("Softmax", scores, axis=-1), (merged, queries, keys))
     y = g.op("MatMul", weights, v, shape=(merged, queries, width))
     return g.reshape(y, (batch, heads, queries, width), q)
 
 
-BATCHED_FLAWS = ("one value for all", "masked twice", "turned")
+def windowed_attention(g, q, _flaw):
+    """The batch is the windows of several images, each of which has masks of its own."""
+    images, heads, tokens, depth = q.shape
+    first, windows = q, g.pick(2, 3)
+    shape = (images * windows, heads, tokens, depth)
+    q = g.map("Tanh", g.op("Concat", *[q] * windows, axis=0, shape=shape))
+    square = (*shape[:3], tokens)
+    scores = g.op("MatMul", q, g.transpose(g.tensor(shape), (0, 1, 3, 2)), shape=square)
+    scores = g.map("Add", scores, g.operand_for(square[1:]))
+    scores = g.reshape(scores, (images, windows, *square[1:]), first)
+    scores = g.map("Add", scores, g.tensor((windows, 1, tokens, tokens)))
+    scores = _select(g, scores) if g.chance(0.3) else scores
+    weights = g.map("Softmax", g.reshape(scores, square, q), axis=-1)
+    return g.op("MatMul", weights, g.tensor(shape), shape=shape)
+
+
+BATCHED_FLAWS = ("turned",)
 
 ATTENTION_FLAWS = (
-    *("scores are needed", "weights are needed", "scale for each key", "capped", "fifth axis"),
-    *("scale after the mask", "mask minus scores", "softmax over queries", "log softmax"),
+    *("scores are needed", "weights are needed", "scale for each key", "capped"),
+    *("mask minus scores", "softmax over queries", "log softmax"),
     "guard gives one",
 )

@@ -1,260 +1,234 @@
-// Attention with a running softmax. The queries of all the heads that share a key head are the rows
-// of one product. A block of them meets the keys a block at a time, and only the scores of one tile
-// of rows ever exist.
+// Attention with a running softmax. A thread takes some strips of one unit's rows. They meet the
+// keys a block at a time, and only the scores of one strip and one block ever exist.
+#include <algorithm>
 #include <cmath>
+#include <limits>
+#include <optional>
 
-#include "backends/cpu/gemm/block_product.h"
+#include "backends/cpu/gemm/attention_loops.h"
+#include "backends/cpu/gemm/attention_operands.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/gemm/gemm_kernel.h"
 #include "backends/cpu/gemm/history_attention.h"
 #include "backends/cpu/gemm/partition.h"
-#include "backends/cpu/gemm/running_softmax.h"
 #include "backends/cpu/gemm/scratch.h"
 
 namespace oarlock::cpu {
 namespace gemm {
 namespace {
 
-// Each block of rows packs the keys and values anew.
-constexpr int64_t kMostBlockRows = 768;
-constexpr int64_t kFewestBlockKeys = 64;
-constexpr int64_t kMostBlockKeys = 512;
+// Each part of the rows copies the keys and values anew. Larger parts would save little of that,
+// and leave threads waiting longer for the last one.
+constexpr int64_t kMostPartRows = 288;
+// In vector operations. A run can be stopped only between parts.
+constexpr double kLongestPart = 32e6;
+// Blocks of a multiple of this many keys make whole tiles in every strip.
+constexpr int64_t kKeyUnit = 24;
 
-// Where a row's own data lies.
-struct RowPlaces {
-  const float* mask;
-  float* output;
+// Rows that lie an odd number of cache lines apart spread over all the sets of a cache.
+int64_t odd_lines(int64_t floats) { return round_up(floats, kPanel) | kPanel; }
+
+// Some strips of a unit, and one worker's scratch for them.
+struct Part {
+  int64_t unit;
+  int64_t first_strip;
+  int64_t end_strip;
+  std::byte* scratch;
+  int worker;
+
+  float* operator[](const ScratchPart<float>& part) const { return part.in(scratch, worker); }
 };
 
-// One worker's scratch, and the block that it is working on.
-struct Work {
+struct Strip : QueryStrip {
+  int64_t row;
   int64_t rows;
-  Matrix keys;  // Transposed.
-  Matrix values;
-  float* queries;
-  float* sums;
-  float* scores;
-  float* masks;
-  float* packed_keys;
-  float* packed_values;
-  SoftmaxRow* softmax;
-  RowPlaces* places;
 };
 
 class AttentionKernel final : public GemmKernel {
  public:
   AttentionKernel(const KernelRequest& request, Isa isa)
-      : GemmKernel(isa),
-        history_(request, isa),
-        softmax_step_(softmax_step(isa)),
-        scale_{.scale = static_cast<float>(request.op.attributes.number("scale")),
-               .has_scale = true},
-        zero_nan_rows_(request.op.attributes.flag("zero_nan_rows")),
-        masked_(request.inputs.size() > 3) {}
+      : GemmKernel(isa), loops_(attention_loops(isa)), in_(request), history_(in_, kernels_, isa) {}
 
-  std::string_view name() const override {
-    return packs_ && !is_step_ ? "attention" : "attention.decode";
-  }
+  std::string_view name() const override { return is_step_ ? "attention.decode" : "attention"; }
 
   KernelPlan prepare(const KernelShapes& shapes) override {
-    is_step_ = HistoryAttention::covers(shapes);
-    if (is_step_) return history_.prepare(shapes);
-    const Layout& q = shapes.inputs[0];
-    const Layout& v = shapes.inputs[2];
-    q_ = Heads(q);
-    k_ = Heads(shapes.inputs[1]);
-    v_ = Heads(v);
-    if (masked_) mask_ = Heads(shapes.inputs[3]);
-    heads_ = q.dim(1);
-    queries_ = q.dim(2);
-    depth_ = q.dim(3);
-    groups_ = v.dim(1);
-    keys_ = v.dim(2);
-    width_ = v.dim(3);
+    in_.prepare(shapes);
+    is_step_ = history_.covers(shapes);
+    if (is_step_) return history_.prepare(shapes.threads);
+    divide_rows(shapes.threads);
+    const int64_t strip_lanes = loops_.strip_vectors * loops_.lanes;
+    // The scores take up to half of the first cache, and keys and values a chunk of the second.
+    const int64_t most_keys =
+        std::min(kernels_.blocking.depth * 8 / strip_lanes,
+                 kernels_.blocking.chunk_floats / (in_.depth + in_.width + 1));
+    const int64_t blocks =
+        ceil_div(in_.keys, std::max(most_keys / kKeyUnit, int64_t{4}) * kKeyUnit);
+    block_keys_ = blocks <= 1 ? in_.keys : round_up(ceil_div(in_.keys, blocks), kKeyUnit);
 
-    const int64_t rows = heads_ / groups_ * queries_;
-    const int64_t batch = q.dim(0) * groups_;
-    // The softmax of a score costs about as much as a panel more of depth.
-    partition_ =
-        Partition({batch, rows, kPanel, ceil_div(keys_ * (depth_ + width_ + kPanel), kPanel)},
-                  kernels_, shapes.threads, kMostBlockRows);
-    packs_ = rows > kernels_.tile_rows;
-    block_keys_ = kChunkFloats / std::max(depth_, width_) / kFewestBlockKeys * kFewestBlockKeys;
-    block_keys_ = std::min(std::clamp(block_keys_, kFewestBlockKeys, kMostBlockKeys),
-                           round_up(keys_, kPanel));
-    sum_stride_ = round_up(width_, kPanel);
-
-    const int workers = partition_.workers();
-    const int64_t block_rows = partition_.block_rows();
+    const int64_t part_lanes = ceil_div(strips_, parts_) * strip_lanes;
     ScratchLayout scratch;
-    queries_scratch_ = scratch.add<float>(block_rows * depth_, workers);
-    sums_ = scratch.add<float>(block_rows * sum_stride_, workers);
-    scores_ = scratch.add<float>(kernels_.tile_rows * block_keys_, workers);
-    masks_ = scratch.add<float>(masked_ ? kernels_.tile_rows * block_keys_ : 0, workers);
-    packed_keys_ = scratch.add<float>(depth_ * block_keys_, workers);
-    packed_values_ = scratch.add<float>(block_keys_ * sum_stride_, workers);
-    softmax_ = scratch.add<SoftmaxRow>(block_rows, workers);
-    places_ = scratch.add<RowPlaces>(block_rows, workers);
-    return {scratch.bytes(), ProductSize{batch, rows, keys_, depth_ + width_}.flops(), workers > 1};
+    queries_ = scratch.add<float>(part_lanes * in_.depth, workers_);
+    largest_ = scratch.add<float>(part_lanes, workers_);
+    totals_ = scratch.add<float>(part_lanes, workers_);
+    sums_ = scratch.add<float>(part_lanes * in_.width, workers_);
+    keys_ = scratch.add<float>(block_keys_ * in_.depth, workers_);
+    values_ = scratch.add<float>(block_keys_ * odd_lines(in_.width), workers_);
+    scores_ = scratch.add<float>(block_keys_ * strip_lanes, workers_);
+    visible_ = scratch.add<float>(in_.has_visible ? block_keys_ * strip_lanes : 0, workers_);
+    return {scratch.bytes(), in_.flops(), workers_ > 1};
   }
 
   void run(const KernelArgs& args) override {
+    in_.bind(args);
     if (is_step_) return history_.run(args);
-    output_ = args.out<float>();
-    if (keys_ == 0) {
-      std::fill_n(output_, args.shapes.outputs[0].count(), 0.0F);
+    if (in_.keys == 0) {
+      std::fill_n(args.out<float>(), args.shapes.outputs[0].count(), 0.0F);
       return;
     }
-    q_.first.data = args.in<float>(0);
-    k_.first.data = args.in<float>(1);
-    v_.first.data = args.in<float>(2);
-    if (masked_) mask_.first.data = args.in<float>(3);
     std::byte* scratch = scratch_of(args);
-    for_each_tile(args.parallel, partition_.workers(), partition_.blocks(),
-                  [&](int64_t index, int worker) {
-                    const Work work = start(partition_.block(index), scratch, worker);
-                    for (int64_t key = 0; key < keys_; key += block_keys_) {
-                      attend(work, key, std::min(block_keys_, keys_ - key));
-                    }
-                    finish(work);
-                  });
+    for_each_tile(args.parallel, workers_, in_.units * parts_, [&](int64_t index, int worker) {
+      const int64_t number = index % parts_;
+      const Part part{index / parts_, number * strips_ / parts_, (number + 1) * strips_ / parts_,
+                      scratch, worker};
+      for_each_strip(part, [&](const Strip& strip) { start(part, strip); });
+      for (int64_t key = 0; key < in_.keys; key += block_keys_) attend(part, key);
+      for_each_strip(part, [&](const Strip& strip) { finish(part, strip); });
+    });
   }
 
  private:
-  Work start(const Block& block, std::byte* scratch, int worker) const {
-    const int64_t batch = block.batch / groups_;
-    const int64_t group = block.batch % groups_;
-    const Work work{block.rows,
-                    k_.at(batch, group).transposed(),
-                    v_.at(batch, group),
-                    queries_scratch_.in(scratch, worker),
-                    sums_.in(scratch, worker),
-                    scores_.in(scratch, worker),
-                    masks_.in(scratch, worker),
-                    packed_keys_.in(scratch, worker),
-                    packed_values_.in(scratch, worker),
-                    softmax_.in(scratch, worker),
-                    places_.in(scratch, worker)};
-    for (int64_t row = 0; row < block.rows;) {
-      const int64_t head = group * (heads_ / groups_) + (block.row + row) / queries_;
-      int64_t query = (block.row + row) % queries_;
-      const int64_t count = std::min(block.rows - row, queries_ - query);
-      kernels_.copy(q_.at(batch, head).from(query, 0), count, depth_, work.queries + row * depth_,
-                    depth_);
-      const Matrix mask = mask_.at(batch, head);
-      const int64_t output_stride = heads_ * width_;
-      float* output = output_ + batch * queries_ * output_stride + head * width_;
-      for (const int64_t end = row + count; row < end; ++row, ++query) {
-        work.softmax[row] = {nullptr, -INFINITY, 0, 1};
-        work.places[row] = {mask.from(query, 0).data, output + query * output_stride};
+  void divide_rows(int threads) {
+    vectors_ = std::max<int64_t>(ceil_div(in_.rows, loops_.lanes), 1);
+    strips_ = ceil_div(vectors_, loops_.strip_vectors);
+    // The softmax of a score costs about as much as a panel more of depth.
+    const double operations = static_cast<double>(vectors_) * static_cast<double>(in_.keys) *
+                              static_cast<double>(in_.depth + in_.width + kPanel);
+    workers_ = workers_for(operations * static_cast<double>(in_.units), threads);
+    const int64_t most_rows = std::clamp<int64_t>(
+        kernels_.blocking.left_floats / (in_.depth + in_.width + 1), 1, kMostPartRows);
+    const int64_t least = std::max(ceil_div(in_.rows, most_rows),
+                                   static_cast<int64_t>(operations / kLongestPart) + 1);
+    parts_ = std::min(in_.even_parts(least, workers_), strips_);
+    if (in_.units * parts_ == 1) workers_ = 1;
+  }
+
+  // Strips differ by at most a vector, since a narrow one is slow.
+  template <class Visit>
+  void for_each_strip(const Part& part, const Visit& visit) const {
+    const auto row_of = [&](int64_t strip) { return strip * vectors_ / strips_ * loops_.lanes; };
+    int64_t row = row_of(part.first_strip);
+    for (int64_t strip = part.first_strip, lane = 0; strip < part.end_strip; ++strip) {
+      const int64_t lanes = row_of(strip + 1) - row;
+      visit(Strip{{lanes, part[queries_] + lane * in_.depth, part[largest_] + lane,
+                   part[totals_] + lane, part[sums_] + lane * in_.width},
+                  row,
+                  std::min(lanes, in_.rows - row)});
+      row += lanes;
+      lane += lanes;
+    }
+  }
+
+  // Calls `visit(head, lane)` for the rows of each head in the strip, which begin at that lane.
+  template <class Visit>
+  void for_each_head(const Part& part, const Strip& strip, const Visit& visit) const {
+    for (int64_t lane = 0; lane < strip.rows;) {
+      HeadRows head = in_.rows_from(part.unit, strip.row + lane);
+      head.count = std::min(head.count, strip.rows - lane);
+      visit(head, lane);
+      lane += head.count;
+    }
+  }
+
+  void start(const Part& part, const Strip& strip) const {
+    const int64_t floats = strip.lanes * in_.depth;
+    if (strip.rows < strip.lanes) std::fill_n(strip.queries, floats, 0.0F);
+    for_each_head(part, strip, [&](const HeadRows& head, int64_t lane) {
+      kernels_.copy(head.queries.transposed(), in_.depth, head.count, strip.queries + lane,
+                    strip.lanes);
+    });
+    kernels_.scale(strip.queries, in_.scale, strip.queries, floats);
+    std::fill_n(strip.largest, strip.lanes, std::numeric_limits<float>::lowest());
+    std::fill_n(strip.total, strip.lanes, 0.0F);
+  }
+
+  // Adds what the block of keys from `key` on contributes.
+  void attend(const Part& part, int64_t key) const {
+    const KeyBlock whole{.count = std::min(block_keys_, in_.keys - key),
+                         .is_first = key == 0,
+                         .keys = {part[keys_], in_.depth},
+                         .values = {part[values_], odd_lines(in_.width)},
+                         .depth = in_.depth,
+                         .width = in_.width,
+                         .scores = part[scores_],
+                         .has_mask = in_.has_mask,
+                         .visible = in_.has_visible ? part[visible_] : nullptr};
+    kernels_.copy(in_.keys_of(part.unit).from(key, 0), whole.count, in_.depth, part[keys_],
+                  whole.keys.row_stride);
+    kernels_.copy(in_.values_of(part.unit).from(key, 0), whole.count, in_.width, part[values_],
+                  whole.values.row_stride);
+    std::optional<float> key_norm;
+    for_each_strip(part, [&](const Strip& strip) {
+      KeyBlock block = whole;
+      if (in_.has_mask) {
+        gather(part, strip, &HeadRows::mask, key, block.count, block.scores);
+        block.count = count_needed(strip, whole, key_norm);
       }
-    }
-    return work;
+      if (block.count == 0) return;
+      if (in_.has_visible)
+        gather(part, strip, &HeadRows::visible, key, block.count, part[visible_]);
+      loops_.attend(strip, block);
+    });
   }
 
-  // Adds what the keys [key, key + count) contribute to each row.
-  void attend(const Work& work, int64_t key, int64_t count) const {
-    const Matrix keys = work.keys.from(0, key);
-    const Matrix values = work.values.from(key, 0);
-    if (packs_) {
-      kernels_.pack(keys, depth_, count, work.packed_keys);
-      kernels_.pack(values, count, width_, work.packed_values);
+  // Turns `count` columns of a mask, from `key` on, into rows of the strip.
+  void gather(const Part& part, const Strip& strip, Matrix HeadRows::*mask, int64_t key,
+              int64_t count, float* target) const {
+    for_each_head(part, strip, [&](const HeadRows& head, int64_t lane) {
+      kernels_.copy((head.*mask).from(0, key).transposed(), count, head.count, target + lane,
+                    strip.lanes);
+    });
+  }
+
+  // Causal masks and padding hide the last keys. Those are skipped where that changes nothing: not
+  // if a product could outweigh the mask, or if anything is not finite.
+  int64_t count_needed(const Strip& strip, const KeyBlock& block,
+                       std::optional<float>& key_norm) const {
+    if (loops_.count_needed(strip, block, strip.rows, 0) == block.count) return block.count;
+    if (!key_norm) {
+      key_norm = loops_.norm(block.keys, block.count, in_.depth) +
+                 0 * loops_.norm(block.values, block.count, in_.width);
     }
-    for (int64_t row = 0; row < work.rows; row += kernels_.tile_rows) {
-      const int64_t rows = std::min(kernels_.tile_rows, work.rows - row);
-      multiply({{work.queries + row * depth_, depth_}, depth_}, keys, work.packed_keys,
-               {work.scores, block_keys_, false, &scale_}, rows, count);
-      if (masked_) find_masks(work, row, rows, key, count);
-      softmax_step_(work.scores, block_keys_, work.softmax + row, rows, count);
-      for (int64_t i = row; key > 0 && i < row + rows; ++i) {
-        float* sums = work.sums + i * sum_stride_;
-        if (work.softmax[i].correction != 1) {
-          kernels_.scale(sums, work.softmax[i].correction, sums, width_);
-        };
+    const float query_norm = loops_.norm({strip.queries, strip.lanes}, in_.depth, strip.lanes);
+    return loops_.count_needed(strip, block, strip.rows, query_norm * *key_norm);
+  }
+
+  void finish(const Part& part, const Strip& strip) const {
+    float* factors = strip.largest;
+    for (int64_t lane = 0; lane < strip.rows; ++lane)
+      factors[lane] = in_.normalizer(strip.total[lane]);
+    loops_.scale_sums(strip, in_.width, factors);
+    for_each_head(part, strip, [&](const HeadRows& head, int64_t lane) {
+      const int64_t stride = in_.output_stride();
+      kernels_.copy({strip.sums + lane, 1, strip.lanes}, head.count, in_.width, head.output,
+                    stride);
+      for (int64_t row = 0; row < head.count; ++row) {
+        if (std::isnan(strip.total[lane + row]))
+          in_.replace_nan_row(part.unit, head.output + row * stride);
       }
-      multiply({{work.scores, block_keys_}, count}, values, work.packed_values,
-               {work.sums + row * sum_stride_, sum_stride_, key > 0}, rows, width_);
-    }
+    });
   }
 
-  // `panels` holds b if this kernel packs, and is otherwise scratch. c has room for whole panels.
-  void multiply(const Rows& a, const Matrix& b, float* panels, const Target& c, int64_t rows,
-                int64_t columns) const {
-    if (packs_) {
-      kernels_.multiply(a, {panels, a.depth * kPanel}, c, rows, round_up(columns, kPanel), {});
-    } else {
-      multiply_block(
-          kernels_,
-          {.a = a, .b = b, .c = c, .rows = rows, .columns = columns, .right_scratch = panels});
-    }
-  }
-
-  void find_masks(const Work& work, int64_t row, int64_t rows, int64_t key, int64_t count) const {
-    const int64_t stride = mask_.first.column_stride;
-    for (int64_t i = 0; i < rows; ++i) {
-      const float* mask = work.places[row + i].mask + key * stride;
-      if (stride != 1) {
-        kernels_.copy({mask, 0, stride}, 1, count, work.masks + i * block_keys_, 0);
-        mask = work.masks + i * block_keys_;
-      }
-      work.softmax[row + i].mask = mask;
-    }
-  }
-
-  void finish(const Work& work) const {
-    const float* unweighted = nullptr;
-    for (int64_t row = 0; row < work.rows; ++row) {
-      float* output = work.places[row].output;
-      if (const float sum = work.softmax[row].sum; sum > 0) {
-        kernels_.scale(work.sums + row * sum_stride_, 1 / sum, output, width_);
-      } else if (!zero_nan_rows_) {
-        std::fill_n(output, width_, NAN);
-      } else if (unweighted) {
-        std::copy_n(unweighted, width_, output);
-      } else {
-        weigh_by_zero(work, output);
-        unweighted = output;
-      }
-    }
-  }
-
-  // Zero, except in a column of the values that holds NaN or an infinity.
-  void weigh_by_zero(const Work& work, float* output) const {
-    std::fill_n(work.scores, block_keys_, 0.0F);
-    for (int64_t key = 0; key < keys_; key += block_keys_) {
-      multiply_block(kernels_, {.a = {{work.scores}, std::min(block_keys_, keys_ - key)},
-                                .b = work.values.from(key, 0),
-                                .c = {output, 0, key > 0},
-                                .rows = 1,
-                                .columns = width_,
-                                .right_scratch = work.packed_values});
-    }
-  }
-
+  const AttentionLoops loops_;
+  AttentionOperands in_;
   HistoryAttention history_;
   bool is_step_ = false;
 
-  const SoftmaxStep softmax_step_;
-  const Finish scale_;
-  const bool zero_nan_rows_;
-  const bool masked_;
-
-  Heads q_, k_, v_, mask_;
-  float* output_ = nullptr;
-  int64_t heads_ = 0;
-  int64_t groups_ = 0;
-  int64_t queries_ = 0;
-  int64_t keys_ = 0;
-  int64_t depth_ = 0;  // Of a query or key.
-  int64_t width_ = 0;  // Of a value.
-
-  Partition partition_;
-  bool packs_ = false;  // A single tile of rows reads keys and values in place.
+  int64_t vectors_ = 0;  // These three are of one unit's rows.
+  int64_t strips_ = 0;
+  int64_t parts_ = 0;
   int64_t block_keys_ = 0;
-  int64_t sum_stride_ = 0;
-  ScratchPart<float> queries_scratch_, sums_, scores_, masks_, packed_keys_, packed_values_;
-  ScratchPart<SoftmaxRow> softmax_;
-  ScratchPart<RowPlaces> places_;
+  int workers_ = 1;
+  ScratchPart<float> queries_, largest_, totals_, sums_, keys_, values_, scores_, visible_;
 };
 
 }  // namespace

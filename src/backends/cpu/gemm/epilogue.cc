@@ -9,7 +9,6 @@
 namespace oarlock::cpu::gemm {
 namespace {
 
-constexpr size_t kFirstExtra = 2;
 constexpr int32_t kNone = -1;
 
 // The instruction that uses `value`, if it is used exactly once.
@@ -41,8 +40,8 @@ std::unique_ptr<TileProgram> rest_after(ScalarProgram program, int32_t value, Is
 
 }  // namespace
 
-Epilogue::Epilogue(const KernelRequest& request, Isa isa)
-    : extras_(request.inputs.size() - kFirstExtra) {
+Epilogue::Epilogue(const KernelRequest& request, Isa isa, size_t first_extra)
+    : first_extra_(first_extra), extras_(request.inputs.size() - first_extra) {
   if (request.op.attributes.has("epilogue")) {
     split(request.op.attributes.program("epilogue"), isa);
   } else {
@@ -90,7 +89,7 @@ void Epilogue::prepare(const KernelShapes& shapes) {
   const int64_t rows = output.count(0, rank - 1);
   run_rows_ = rows;
   for (size_t i = 0; i < extras_.size(); ++i) {
-    const Layout& layout = shapes.inputs[kFirstExtra + i];
+    const Layout& layout = shapes.inputs[first_extra_ + i];
     Extra& extra = extras_[i];
     extra.strides.clear();
     for (int axis = -rank; axis < 0; ++axis) {
@@ -130,7 +129,7 @@ void Epilogue::prepare(const KernelShapes& shapes) {
 
 void Epilogue::bind(const KernelArgs& args) {
   output_ = args.out<float>();
-  for (size_t i = 0; i < extras_.size(); ++i) extras_[i].data = args.in<float>(kFirstExtra + i);
+  for (size_t i = 0; i < extras_.size(); ++i) extras_[i].data = args.in<float>(first_extra_ + i);
   for (const Step& step : std::span(steps_).first(fused_)) {
     if (step.stage != Stage::kFirstAddend && step.stage != Stage::kSecondAddend) continue;
     const Extra& extra = extras_[step.extra];

@@ -15,7 +15,7 @@ namespace oarlock::cpu::gemm {
 
 class Epilogue {
  public:
-  Epilogue(const KernelRequest& request, Isa isa);
+  Epilogue(const KernelRequest& request, Isa isa, size_t first_extra = 2);
 
   void prepare(const KernelShapes& shapes);
   // Takes the addresses of this run's output and extras.
@@ -54,6 +54,7 @@ class Epilogue {
   std::vector<Step> steps_;
   // Element i is what remains after i steps; null if nothing does.
   std::vector<std::unique_ptr<TileProgram>> rests_;
+  size_t first_extra_;
   std::vector<Extra> extras_;
 
   Shape shape_;

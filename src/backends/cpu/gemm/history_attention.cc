@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
+#include "backends/cpu/gemm/block_product.h"
 #include "backends/cpu/gemm/partition.h"
 
 namespace oarlock::cpu::gemm {
@@ -12,136 +12,119 @@ namespace {
 // A part's scores stay in the first cache.
 constexpr int64_t kMostPartKeys = 1024;
 constexpr int64_t kFewestPartKeys = 32;
-// With so many units for each worker, one more or less matters little.
-constexpr int64_t kEnoughUnits = 8;
+
+void zero_hidden(const Matrix& visible, int64_t count, float* scores) {
+  for (int64_t key = 0; key < count; ++key) {
+    if (*visible.from(0, key).data == 0) scores[key] = 0;
+  }
+}
 
 }  // namespace
 
-HistoryAttention::HistoryAttention(const KernelRequest& request, Isa isa)
-    : loops_(history_loops(isa)),
-      softmax_step_(softmax_step(isa)),
-      scale_(static_cast<float>(request.op.attributes.number("scale"))),
-      zero_nan_rows_(request.op.attributes.flag("zero_nan_rows")),
-      masked_(request.inputs.size() > 3) {}
+HistoryAttention::HistoryAttention(const AttentionOperands& operands, const MicroKernels& kernels,
+                                   Isa isa)
+    : in_(operands),
+      kernels_(kernels),
+      loops_(history_loops(isa)),
+      softmax_step_(softmax_step(isa)) {}
 
-bool HistoryAttention::covers(const KernelShapes& shapes) {
-  const auto has_adjacent_columns = [](const Layout& x) {
-    return x.rank() > 0 && x.count() > 0 && broadcast_stride(x, -1) == 1;
+bool HistoryAttention::covers(const KernelShapes& shapes) const {
+  const auto has_adjacent_columns = [&](int input) {
+    const Layout& x = shapes.inputs[input];
+    return x.count() > 0 && broadcast_stride(x, -1) == 1;
   };
-  const Layout& q = shapes.inputs[0];
-  return std::ranges::all_of(shapes.inputs, has_adjacent_columns) &&
-         q.dim(1) / shapes.inputs[1].dim(1) * q.dim(2) <= kMostRows;
+  return in_.rows <= kMostRows && in_.keys > 0 && has_adjacent_columns(0) &&
+         has_adjacent_columns(2) && (!in_.has_mask || in_.keys == 1 || has_adjacent_columns(3));
 }
 
-KernelPlan HistoryAttention::prepare(const KernelShapes& shapes) {
-  const Layout& q = shapes.inputs[0];
-  const Layout& v = shapes.inputs[2];
-  q_ = Heads(q);
-  k_ = Heads(shapes.inputs[1]);
-  v_ = Heads(v);
-  if (masked_) mask_ = Heads(shapes.inputs[3]);
-  heads_ = q.dim(1);
-  queries_ = q.dim(2);
-  depth_ = q.dim(3);
-  groups_ = v.dim(1);
-  keys_ = v.dim(2);
-  width_ = v.dim(3);
-  units_ = q.dim(0) * groups_;
-  rows_ = heads_ / groups_ * queries_;
-
-  const ProductSize size{units_, rows_, keys_, depth_ + width_};
+KernelPlan HistoryAttention::prepare(int threads) {
   // Waiting for an element takes about as long as a vector operation.
-  workers_ = workers_for(size.flops() / static_cast<double>(rows_), shapes.threads);
-  const int64_t even =
-      units_ >= kEnoughUnits * workers_ ? 1 : workers_ / std::gcd<int64_t>(units_, workers_);
-  parts_ =
-      std::min(round_up(ceil_div(keys_, kMostPartKeys), even), ceil_div(keys_, kFewestPartKeys));
-  score_stride_ = round_up(ceil_div(keys_, parts_), kPanel);
-  sum_stride_ = round_up(width_, kPanel);
+  workers_ = workers_for(in_.flops() / static_cast<double>(in_.rows), threads);
+  parts_ = std::min(in_.even_parts(ceil_div(in_.keys, kMostPartKeys), workers_),
+                    ceil_div(in_.keys, kFewestPartKeys));
+  score_stride_ = round_up(ceil_div(in_.keys, parts_), kPanel);
+  sum_stride_ = round_up(in_.width, kPanel);
 
   ScratchLayout scratch;
-  scores_ = scratch.add<float>(rows_ * score_stride_, workers_);
-  sums_ = scratch.add<float>(units_ * parts_ * rows_ * sum_stride_);
-  softmax_ = scratch.add<SoftmaxRow>(units_ * parts_ * rows_);
-  return {scratch.bytes(), size.flops(), workers_ > 1};
+  scores_ = scratch.add<float>(in_.rows * score_stride_, workers_);
+  panels_ = scratch.add<float>(
+      in_.has_dense_keys() ? 0 : right_scratch_floats(in_.depth, score_stride_), workers_);
+  sums_ = scratch.add<float>(in_.units * parts_ * in_.rows * sum_stride_);
+  softmax_ = scratch.add<SoftmaxRow>(in_.units * parts_ * in_.rows);
+  return {scratch.bytes(), in_.flops(), workers_ > 1};
 }
 
-void HistoryAttention::run(const KernelArgs& args) {
-  q_.first.data = args.in<float>(0);
-  k_.first.data = args.in<float>(1);
-  v_.first.data = args.in<float>(2);
-  if (masked_) mask_.first.data = args.in<float>(3);
+void HistoryAttention::run(const KernelArgs& args) const {
   std::byte* scratch = scratch_of(args);
-  for_each_tile(args.parallel, workers_, units_ * parts_, [&](int64_t item, int worker) {
+  for_each_tile(args.parallel, workers_, in_.units * parts_, [&](int64_t item, int worker) {
     attend(item, scratch, worker);
-    if (parts_ == 1) merge(item, scratch, args.out<float>());
+    if (parts_ == 1) merge(item, scratch);
   });
-  for (int64_t unit = 0; parts_ > 1 && unit < units_; ++unit)
-    merge(unit, scratch, args.out<float>());
-}
-
-int64_t HistoryAttention::head_of(int64_t unit, int64_t row) const {
-  return unit % groups_ * (heads_ / groups_) + row / queries_;
+  for (int64_t unit = 0; parts_ > 1 && unit < in_.units; ++unit) merge(unit, scratch);
 }
 
 void HistoryAttention::attend(int64_t item, std::byte* scratch, int worker) const {
   const int64_t unit = item / parts_;
-  const int64_t batch = unit / groups_;
-  const int64_t first = item % parts_ * keys_ / parts_;
-  const int64_t count = (item % parts_ + 1) * keys_ / parts_ - first;
+  const int64_t first = item % parts_ * in_.keys / parts_;
+  const int64_t count = (item % parts_ + 1) * in_.keys / parts_ - first;
   const float* queries[kMostRows];
   SoftmaxRow softmax[kMostRows];
-  for (int64_t row = 0; row < rows_; ++row) {
-    const int64_t head = head_of(unit, row);
-    queries[row] = q_.at(batch, head).from(row % queries_, 0).data;
-    const float* mask = masked_ ? mask_.at(batch, head).from(row % queries_, first).data : nullptr;
-    softmax[row] = {mask, -INFINITY, 0, 1};
+  for (int64_t row = 0; row < in_.rows; ++row) {
+    const HeadRows head = in_.rows_from(unit, row);
+    queries[row] = head.queries.data;
+    softmax[row] = {in_.has_mask ? head.mask.from(0, first).data : nullptr, -INFINITY, 0, 1};
   }
   float* scores = scores_.in(scratch, worker);
-  loops_.score(queries, rows_, {k_.at(batch, unit % groups_).from(first, 0), count, depth_}, scale_,
-               scores, score_stride_);
-  softmax_step_(scores, score_stride_, softmax, rows_, count);
-  loops_.weigh({scores, score_stride_}, rows_,
-               {v_.at(batch, unit % groups_).from(first, 0), count, width_},
-               sums_.in(scratch) + item * rows_ * sum_stride_, sum_stride_);
-  std::copy_n(softmax, rows_, softmax_.in(scratch) + item * rows_);
+  score(queries, {in_.keys_of(unit).from(first, 0), count, in_.depth}, scores,
+        panels_.in(scratch, worker));
+  for (int64_t row = 0; in_.has_visible && row < in_.rows; ++row) {
+    zero_hidden(in_.rows_from(unit, row).visible.from(0, first), count,
+                scores + row * score_stride_);
+  }
+  softmax_step_(scores, score_stride_, softmax, in_.rows, count);
+  loops_.weigh({scores, score_stride_}, in_.rows,
+               {in_.values_of(unit).from(first, 0), count, in_.width},
+               sums_.in(scratch) + item * in_.rows * sum_stride_, sum_stride_);
+  std::copy_n(softmax, in_.rows, softmax_.in(scratch) + item * in_.rows);
 }
 
-void HistoryAttention::merge(int64_t unit, std::byte* scratch, float* outputs) const {
-  for (int64_t row = 0; row < rows_; ++row) {
-    const int64_t first = unit * parts_ * rows_ + row;
+void HistoryAttention::score(const float* const* queries, const History& keys, float* scores,
+                             float* panels) const {
+  if (in_.has_dense_keys())
+    return loops_.score(queries, in_.rows, keys, in_.scale, scores, score_stride_);
+  // Some decoders keep their keys transposed, which makes this a plain product.
+  const Finish scaled{.scale = in_.scale, .has_scale = true};
+  multiply_block(kernels_, {.a = {.depth = in_.depth, .table = queries},
+                            .b = keys.rows.transposed(),
+                            .c = {scores, score_stride_, false, &scaled},
+                            .rows = in_.rows,
+                            .columns = keys.count,
+                            .right_scratch = panels});
+}
+
+void HistoryAttention::merge(int64_t unit, std::byte* scratch) const {
+  const int64_t rows = in_.rows;
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t first = unit * parts_ * rows + row;
     SoftmaxRow* softmax = softmax_.in(scratch) + first;
     float largest = -INFINITY;
     for (int64_t part = 0; part < parts_; ++part)
-      largest = std::max(largest, softmax[part * rows_].largest);
+      largest = std::max(largest, softmax[part * rows].largest);
     float total = 0;
     for (int64_t part = 0; part < parts_; ++part) {
-      SoftmaxRow& own = softmax[part * rows_];
+      SoftmaxRow& own = softmax[part * rows];
       own.correction = own.largest == largest ? 1 : std::exp(own.largest - largest);
       total += own.sum * own.correction;
     }
-    const int64_t query = unit / groups_ * queries_ + row % queries_;
-    float* output = outputs + (query * heads_ + head_of(unit, row)) * width_;
-    if (total > 0) {
-      const float* sums = sums_.in(scratch) + first * sum_stride_;
-      for (int64_t part = 0; part < parts_; ++part) {
-        const float factor = softmax[part * rows_].correction / total;
-        loops_.add_scaled(sums + part * rows_ * sum_stride_, factor, part > 0, output, width_);
-      }
-    } else if (zero_nan_rows_) {
-      weigh_by_zero(unit, output);
-    } else {
-      std::fill_n(output, width_, NAN);
+    float* output = in_.rows_from(unit, row).output;
+    const float* sums = sums_.in(scratch) + first * sum_stride_;
+    const float normalizer = in_.normalizer(total);
+    for (int64_t part = 0; part < parts_; ++part) {
+      loops_.add_scaled(sums + part * rows * sum_stride_,
+                        softmax[part * rows].correction * normalizer, part > 0, output, in_.width);
     }
+    if (std::isnan(total)) in_.replace_nan_row(unit, output);
   }
-}
-
-// Zero, except in a column of the values that holds NaN or an infinity.
-void HistoryAttention::weigh_by_zero(int64_t unit, float* output) const {
-  const Matrix values = v_.at(unit / groups_, unit % groups_);
-  std::fill_n(output, width_, 0.0F);
-  for (int64_t key = 0; key < keys_; ++key)
-    loops_.add_scaled(values.from(key, 0).data, 0, true, output, width_);
 }
 
 }  // namespace oarlock::cpu::gemm

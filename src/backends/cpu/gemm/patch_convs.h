@@ -8,7 +8,7 @@ namespace oarlock::cpu::gemm {
 // For weights of the form "winograd".
 std::unique_ptr<Kernel> create_winograd(const KernelRequest& request, Isa isa);
 
-// Takes over 3 x 3 convolutions with one group and strides of 1, for the shapes where that pays.
+// Takes over 3 x 3 convolutions with strides of 1, for the shapes where that pays.
 // Everything else stays with `general`.
 std::unique_ptr<Kernel> with_winograd(const KernelRequest& request, Isa isa,
                                       std::unique_ptr<Kernel> general);

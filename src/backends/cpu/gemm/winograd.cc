@@ -3,6 +3,7 @@
 // A worker transforms a block of patches, multiplies each of their points by that point's weights
 // for some output channels, and transforms those back, all within its own cache. Weights that come
 // in panels are transformed on the way, for every block, and then the shapes decide on the tile.
+// Only those may have groups, each of which is a convolution of its own.
 #include <atomic>
 #include <utility>
 
@@ -14,6 +15,7 @@
 #include "backends/cpu/gemm/patch_kernels.h"
 #include "backends/cpu/gemm/patches.h"
 #include "backends/cpu/gemm/scratch.h"
+#include "backends/cpu/window_axes.h"
 #include "program/primitives/window.h"
 
 namespace oarlock::cpu::gemm {
@@ -35,6 +37,7 @@ class WinogradKernel final : public GemmKernel {
         isa_(isa),
         epilogue_(request, isa),
         dilations_(request.op.attributes.ints("dilations")),
+        groups_(request.op.attributes.integer("groups")),
         patches_(request.op.attributes),
         general_(std::move(general)),
         tile_(general_ ? 0 : request.op.attributes.integer("tile")) {}
@@ -42,8 +45,8 @@ class WinogradKernel final : public GemmKernel {
   std::string_view name() const override { return tile_ ? "conv.winograd" : general_->name(); }
 
   KernelPlan prepare(const KernelShapes& shapes) override {
-    channels_ = shapes.inputs[0].dim(3);
-    outputs_ = shapes.outputs[0].dim(3);
+    channels_ = shapes.inputs[0].dim(3) / groups_;
+    outputs_ = shapes.outputs[0].dim(3) / groups_;
     const KernelPlan direct = general_ ? general_->prepare(shapes) : KernelPlan{};
     if (general_) tile_ = choose_tile(shapes);
     if (tile_ == 0) return direct;
@@ -62,7 +65,7 @@ class WinogradKernel final : public GemmKernel {
     slice_stride_ = points_ * input_stride_;
     product_stride_ = (block_patches * product_columns_) | kPanel;
     ScratchLayout scratch;
-    zeros_ = scratch.add<float>(channels_);
+    zeros_ = scratch.add<float>(groups_ * channels_);
     held_block_ = scratch.add<int64_t>(1, workers_);
     inputs_ = scratch.add<float>(slices_ * slice_stride_, workers_);
     point_weights_ = scratch.add<float>(
@@ -78,6 +81,13 @@ class WinogradKernel final : public GemmKernel {
   }
 
  private:
+  // Some patches, for one group.
+  struct PatchBlock {
+    Patches::Place first;
+    int64_t count;
+    int64_t group;
+  };
+
   // 0 for the direct algorithm. Costs count rows of a product of all channels with all outputs.
   int64_t choose_tile(const KernelShapes& shapes) {
     if (channels_ == 0) return 0;
@@ -108,24 +118,24 @@ class WinogradKernel final : public GemmKernel {
     return best;
   }
 
-  // Tiles are numbered by block of patches, then by chunk of outputs.
+  // Tiles are numbered by block of patches, then by group, then by chunk of outputs.
   void divide(int threads) {
     const int64_t count = patches_.count();
     const int64_t weights = points_ * channels_ * outputs_;
-    workers_ = workers_for(
-        static_cast<double>(weights) * std::max(count, kernels_.tile_rows) / kernels_.lanes,
-        threads);
+    workers_ = workers_for(static_cast<double>(groups_ * weights) *
+                               std::max(count, kernels_.tile_rows) / kernels_.lanes,
+                           threads);
     const bool are_dear = general_ || weights > kLargeWeightFloats;
     blocks_ = ceil_div(count, are_dear ? kBlockPatchesForLargeWeights : kBlockPatches);
     chunk_columns_ = kChunkColumns;
     const auto is_uneven = [&] {
-      const int64_t tiles = blocks_ * ceil_div(outputs_, chunk_columns_);
+      const int64_t tiles = blocks_ * groups_ * ceil_div(outputs_, chunk_columns_);
       return tiles % workers_ != 0 && tiles < 4 * workers_;
     };
     while (is_uneven() && are_dear && chunk_columns_ > routines_.strip) chunk_columns_ /= 2;
     while (is_uneven() && count / (blocks_ + 1) >= kernels_.tile_rows) ++blocks_;
     chunks_ = ceil_div(outputs_, chunk_columns_);
-    if (blocks_ * chunks_ == 1) workers_ = 1;
+    if (blocks_ * groups_ * chunks_ == 1) workers_ = 1;
   }
 
   bool run_if_finite(const KernelArgs& args) {
@@ -133,49 +143,50 @@ class WinogradKernel final : public GemmKernel {
     epilogue_.bind(args);
     input_ = args.in<float>(0);
     weights_ = {args.in<float>(1), (general_ ? 9 : 1) * channels_ * kPanel};
-    std::fill_n(zeros_.in(scratch), channels_, 0.0F);
+    std::fill_n(zeros_.in(scratch), groups_ * channels_, 0.0F);
     for (int worker = 0; worker < workers_; ++worker) *held_block_.in(scratch, worker) = -1;
     std::atomic<bool> finite = true;
-    for_each_tile(args.parallel, workers_, blocks_ * chunks_, [&](int64_t index, int worker) {
-      if (finite && !convolve(index / chunks_, index % chunks_ * chunk_columns_, scratch, worker))
-        finite = false;
-    });
+    for_each_tile(
+        args.parallel, workers_, blocks_ * groups_ * chunks_, [&](int64_t index, int worker) {
+          if (finite &&
+              !convolve(index / chunks_, index % chunks_ * chunk_columns_, scratch, worker))
+            finite = false;
+        });
     return finite;
   }
 
-  // Gives whether all sums were finite.
-  bool convolve(int64_t block, int64_t column, std::byte* scratch, int worker) const {
-    const int64_t begin = block * patches_.count() / blocks_;
-    const int64_t count = (block + 1) * patches_.count() / blocks_ - begin;
-    const Patches::Place first = patches_.place_of(begin);
+  // Gives whether all sums were finite. `column` counts within the group.
+  bool convolve(int64_t index, int64_t column, std::byte* scratch, int worker) const {
+    const Range range = part_of(patches_.count(), blocks_, index / groups_);
+    const PatchBlock block{patches_.place_of(range.begin), range.size(), index % groups_};
     // A worker's consecutive chunks share a block.
-    if (std::exchange(*held_block_.in(scratch, worker), block) != block) {
-      transform_input(first, count, zeros_.in(scratch), inputs_.in(scratch, worker));
+    if (std::exchange(*held_block_.in(scratch, worker), index) != index) {
+      transform_input(block, zeros_.in(scratch), inputs_.in(scratch, worker));
     }
     const int64_t end = std::min(column + chunk_columns_, outputs_);
     for (int64_t at = column; at < end; at += product_columns_) {
       const int64_t columns = std::min(product_columns_, end - at);
       if (general_) {
-        transform_and_multiply(count, at, scratch, worker);
+        transform_and_multiply(block, at, scratch, worker);
       } else {
-        multiply(count, at, columns, scratch, worker);
+        multiply(block.count, at, columns, scratch, worker);
       }
-      if (!transform_output(first, count, at, columns, scratch, worker)) return false;
+      if (!transform_output(block, at, columns, scratch, worker)) return false;
     }
-    patches_.run_rest(epilogue_, first, count, column, end - column,
-                      epilogue_scratch_.in(scratch, worker));
+    patches_.run_rest(epilogue_, block.first, block.count, block.group * outputs_ + column,
+                      end - column, epilogue_scratch_.in(scratch, worker));
     return true;
   }
 
-  void transform_input(Patches::Place place, int64_t count, const float* zeros,
-                       float* inputs) const {
+  void transform_input(const PatchBlock& block, const float* zeros, float* inputs) const {
+    auto [place, count, group] = block;
     Patches::Pixels pixels;
     for (; count > 0; --count, inputs += slice_depth_, patches_.advance(place)) {
       patches_.find_pixels(place, input_, zeros, pixels);
       float* points = inputs;
       for (int64_t channel = 0; channel < channels_; channel += slice_depth_) {
-        routines_.input(pixels.data(), channel, std::min(slice_depth_, channels_ - channel), points,
-                        input_stride_);
+        routines_.input(pixels.data(), group * channels_ + channel,
+                        std::min(slice_depth_, channels_ - channel), points, input_stride_);
         points += slice_stride_;
       }
     }
@@ -204,19 +215,22 @@ class WinogradKernel final : public GemmKernel {
     }
   }
 
-  void transform_and_multiply(int64_t patches, int64_t column, std::byte* scratch,
+  void transform_and_multiply(const PatchBlock& block, int64_t column, std::byte* scratch,
                               int worker) const {
-    const int64_t next_column = column + routines_.strip < outputs_ ? column + routines_.strip : 0;
+    const int64_t group_columns = round_up(outputs_, kPanel);
+    const Panels weights = weights_.from(0, block.group * group_columns + column);
+    const Panels next_strip = column + routines_.strip < outputs_
+                                  ? weights.from(0, routines_.strip)
+                                  : weights_.from(0, (block.group + 1) % groups_ * group_columns);
     const float* inputs = inputs_.in(scratch, worker);
     for (int64_t channel = 0; channel < channels_; channel += slice_depth_) {
       const int64_t end = std::min(channel + slice_depth_, channels_);
-      const Panels next =
-          end < channels_ ? weights_.from(end, column) : weights_.from(0, next_column);
+      const Panels next = end < channels_ ? weights.from(end, 0) : next_strip;
       routines_.multiply({.inputs = {inputs, slice_depth_},
                           .input_stride = input_stride_,
-                          .patches = patches,
+                          .patches = block.count,
                           .depth = end - channel,
-                          .weights = weights_.from(channel, column),
+                          .weights = weights.from(channel, 0),
                           .tap_stride = channels_ * kPanel,
                           .columns = std::min(routines_.strip, outputs_ - column),
                           .next_weights = next.data,
@@ -230,10 +244,11 @@ class WinogradKernel final : public GemmKernel {
 
   // The transforms spread an infinity or NaN to outputs whose windows do not hold it. Such a patch
   // is done again directly, unless `general_` can do that for all of them: then this gives false.
-  bool transform_output(Patches::Place place, int64_t count, int64_t column, int64_t columns,
+  bool transform_output(const PatchBlock& block, int64_t column, int64_t columns,
                         std::byte* scratch, int worker) const {
+    auto [place, count, group] = block;
     const float* products = products_.in(scratch, worker);
-    const Target output = epilogue_.target().from(0, column);
+    const Target output = epilogue_.target().from(0, group * outputs_ + column);
     for (; count > 0; --count, products += product_columns_, patches_.advance(place)) {
       const TileTarget target = patches_.target(place, output);
       if (routines_.output(products, product_stride_, columns, target)) continue;
@@ -286,13 +301,14 @@ class WinogradKernel final : public GemmKernel {
   const Isa isa_;
   Epilogue epilogue_;
   const Ints& dilations_;
+  const int64_t groups_;
   Patches patches_;
   const std::unique_ptr<Kernel> general_;
 
   int64_t tile_;  // 0 while `general_` does the work.
   int64_t points_ = 0;
   WinogradKernels routines_{};
-  int64_t channels_ = 0;
+  int64_t channels_ = 0;  // Of a group, as are the outputs.
   int64_t outputs_ = 0;
   int64_t blocks_ = 0;
   int64_t chunks_ = 0;
@@ -325,8 +341,8 @@ std::unique_ptr<Kernel> create_winograd(const KernelRequest& request, Isa isa) {
 std::unique_ptr<Kernel> with_winograd(const KernelRequest& request, Isa isa,
                                       std::unique_ptr<Kernel> general) {
   const Attributes& attributes = request.op.attributes;
-  if (attributes.text("weights") != "panels" || attributes.integer("groups") != 1 ||
-      attributes.ints("kernel") != Ints{3, 3} || attributes.ints("strides") != Ints{1, 1}) {
+  if (attributes.text("weights") != "panels" || attributes.ints("kernel") != Ints{3, 3} ||
+      attributes.ints("strides") != Ints{1, 1}) {
     return general;
   }
   return std::make_unique<WinogradKernel>(request, isa, std::move(general));

@@ -1,20 +1,18 @@
 #include "backends/cpu/integer/byte_matmul.h"
 
-#include "backends/cpu/integer/byte_blocks.h"
+#include "backends/cpu/integer/byte_product.h"
+#include "backends/cpu/integer/integer_result.h"
 #include "backends/cpu/kernels.h"
 #include "backends/reference/elements.h"
-#include "base/math.h"
 
 namespace oarlock::cpu {
 namespace {
 
-// A block's rows of a and its panels of b stay in the second-level cache together.
-constexpr int64_t kBlockRows = 96;
-constexpr int64_t kBlockColumns = 64;
+using Input = prim::IntegerMatMulInput;
 
 class ByteMatMul final : public CpuKernel {
  public:
-  explicit ByteMatMul(const ByteBlockLoop& loop) : CpuKernel(loop.name), loop_(loop) {}
+  explicit ByteMatMul(Isa isa) : CpuKernel("byte_matmul"), product_(isa) {}
 
   KernelPlan prepare(const KernelShapes& shapes) override {
     const Layout& y = shapes.outputs[0];
@@ -22,60 +20,105 @@ class ByteMatMul final : public CpuKernel {
     // With one right operand, the whole batch is one tall matrix.
     const bool is_one_matrix = b.count(0, b.rank() - 4) == 1;
     batch_.assign({y.shape.data(), is_one_matrix ? 0 : y.shape.size() - 2});
-    rows_ = is_one_matrix ? y.count(0, y.rank() - 1) : y.dim(-2);
-    row_blocks_ = ceil_div(rows_, kBlockRows);
-    column_blocks_ = ceil_div(y.dim(-1), kBlockColumns);
-    const double products =
-        static_cast<double>(y.count()) * static_cast<double>(shapes.inputs[0].dim(-1));
-    const auto bytes = static_cast<double>(shapes.inputs[0].bytes() + b.bytes() + y.bytes());
-    split_ = {product(batch_) * row_blocks_ * column_blocks_,
-              products / loop_.speed + bytes * kByteCost, shapes.threads};
-    return split_.plan(2 * products);
+    size_ = {product(batch_), is_one_matrix ? y.count(0, y.rank() - 1) : y.dim(-2), y.dim(-1),
+             shapes.inputs[0].dim(-1)};
+    product_.prepare(size_, shapes.threads);
+    const int workers = product_.partition().workers();
+    return {workers * product_.scratch_bytes(), size_.flops(), workers > 1};
   }
 
   void run(const KernelArgs& args) override {
-    split_.run(args.parallel, [&](int64_t begin, int64_t end, int) {
-      for (int64_t item = begin; item < end; ++item) loop_.multiply(block_of(args, item));
-    });
+    const gemm::Partition& partition = product_.partition();
+    gemm::for_each_tile(args.parallel, partition.workers(), partition.blocks(),
+                        [&](int64_t index, int worker) {
+                          multiply(args, partition.block(index),
+                                   args.scratch.host() + worker * product_.scratch_bytes());
+                        });
   }
 
  private:
-  ByteBlock block_of(const KernelArgs& args, int64_t item) const {
-    const std::span<const Layout> inputs = args.shapes.inputs;
-    const int64_t depth = inputs[0].dim(-1);
-    const int64_t columns = args.shapes.dims[0];
-    const int64_t column = item % column_blocks_ * kBlockColumns;
-    const int64_t row = item / column_blocks_ % row_blocks_ * kBlockRows;
-    const int64_t matrix = item / column_blocks_ / row_blocks_;
-    ByteBlock block{args.in<uint8_t>(0) + row * depth,
-                    args.in<int8_t>(1) + column * depth,
-                    args.out<int32_t>() + (matrix * rows_ + row) * columns + column,
-                    columns,
-                    depth,
-                    std::min(kBlockRows, rows_ - row),
-                    std::min(kBlockColumns, columns - column)};
-    if (batch_.empty()) return block;
-    Shape index = batch_;
-    for (int64_t axis = std::ssize(index), rest = matrix; axis-- > 0; rest /= batch_[axis]) {
-      index[axis] = rest % batch_[axis];
+  void multiply(const KernelArgs& args, const gemm::Block& block, std::byte* scratch) const {
+    ByteRows a{args.in<uint8_t>(0) + block.row * size_.depth, size_.depth, size_.depth};
+    BytePanels b{args.in<int8_t>(1)};
+    if (!batch_.empty()) {
+      Shape index = batch_;
+      for (int64_t axis = std::ssize(index), rest = block.batch; axis-- > 0; rest /= batch_[axis])
+        index[axis] = rest % batch_[axis];
+      a.data += reference::broadcast_offset(args.shapes.inputs[0], index, 2);
+      b.data += reference::broadcast_offset(args.shapes.inputs[1], index, 4);
     }
-    block.a += reference::broadcast_offset(inputs[0], index, 2);
-    block.b += reference::broadcast_offset(inputs[1], index, 4);
-    return block;
+    const ByteTarget target{.sums = args.out<int32_t>() + block.batch * size_.rows * size_.columns,
+                            .row_stride = size_.columns};
+    product_.multiply(a, b, target, block, scratch);
   }
 
-  ByteBlockLoop loop_;
+  ByteProduct product_;
   Shape batch_;
-  int64_t rows_ = 0;
-  int64_t row_blocks_ = 0;
-  int64_t column_blocks_ = 0;
-  WorkSplit split_;
+  gemm::ProductSize size_;
+};
+
+class IntegerMatMul final : public CpuKernel {
+ public:
+  IntegerMatMul(const KernelRequest& request, Isa isa)
+      : CpuKernel("integer_matmul"), product_(isa), result_(request, isa) {}
+
+  std::string_view name() const override {
+    return product_.method() == "widened" ? "integer_matmul.widened"
+           : product_.method() == "dot"   ? "integer_matmul.dot"
+                                          : "integer_matmul";
+  }
+
+  KernelPlan prepare(const KernelShapes& shapes) override {
+    const Layout& y = shapes.outputs[0];
+    size_ = {1, y.count(0, y.rank() - 1), y.dim(-1), shapes.dims[0]};
+    product_.prepare(size_, shapes.threads);
+    result_.prepare(shapes);
+    const int workers = product_.partition().workers();
+    gemm::ScratchLayout scratch;
+    product_scratch_ = scratch.add<std::byte>(product_.scratch_bytes(), workers);
+    epilogue_scratch_ = scratch.add<std::byte>(result_.scratch_bytes(), workers);
+    return {scratch.bytes(), size_.flops(), workers > 1};
+  }
+
+  void run(const KernelArgs& args) override {
+    const bool is_signed = args.shapes.inputs[Input::kLeft].dtype == DType::kInt8;
+    const int32_t zero_point =
+        is_signed ? *args.in<int8_t>(Input::kLeftZero) : *args.in<uint8_t>(Input::kLeftZero);
+    const BytePanels b{args.in<int8_t>(Input::kRight),
+                       per_column<int32_t>(args, Input::kRightZeros)};
+    const ByteTarget target = result_.bind(args);
+    const gemm::Partition& partition = product_.partition();
+    std::byte* scratch = args.scratch.host();
+    const auto multiply = [&](int64_t index, int worker) {
+      const gemm::Block block = partition.block(index);
+      const ByteRows a{.data = args.in<uint8_t>(Input::kLeft) + block.row * size_.depth,
+                       .row_stride = size_.depth,
+                       .length = size_.depth,
+                       .is_signed = is_signed,
+                       .zero_point = zero_point};
+      product_.multiply(a, b, target, block, product_scratch_.in(scratch, worker),
+                        result_.epilogue(), epilogue_scratch_.in(scratch, worker));
+    };
+    gemm::for_each_tile(args.parallel, partition.workers(), partition.blocks(), multiply);
+  }
+
+ private:
+  ByteProduct product_;
+  IntegerResult result_;
+
+  gemm::ProductSize size_;
+  gemm::ScratchPart<std::byte> product_scratch_;
+  gemm::ScratchPart<std::byte> epilogue_scratch_;
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> create_byte_matmul(const KernelRequest&, Isa isa) {
-  return std::make_unique<ByteMatMul>(byte_block_loop(isa));
+  return std::make_unique<ByteMatMul>(isa);
+}
+
+std::unique_ptr<Kernel> create_integer_matmul(const KernelRequest& request, Isa isa) {
+  return std::make_unique<IntegerMatMul>(request, isa);
 }
 
 }  // namespace oarlock::cpu

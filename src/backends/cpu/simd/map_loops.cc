@@ -35,6 +35,8 @@ template <class X, class Y> using Less = Binary<kLess, X, Y, kBool>;
 template <class X> using Rectified = Binary<kMax, X, Low>;
 template <class X> using Clamped = Binary<kMin, Rectified<X>, High>;
 template <DType kFrom, DType kTo> using Cast = Unary<kCast, Operand<0, kFrom>, kTo>;
+template <DType kFrom> using Dequantized = Product<Difference<Cast<kFrom, kFloat32>, B>, C>;
+template <DType kTo> using Quantized = Unary<kSaturatingCast, Sum<Unary<kRound, Quotient<A, B>>, C>, kTo>;
 
 constexpr MapForm kTable[] = {
     kForm<Unary<kNeg, A>>, kForm<Unary<kAbs, A>>, kForm<Unary<kSign, A>>, kForm<Unary<kSqrt, A>>,
@@ -81,6 +83,8 @@ constexpr MapForm kTable[] = {
     kForm<Cast<kInt8, kFloat32>>, kForm<Cast<kFloat32, kInt8>>, kForm<Cast<kInt16, kFloat32>>,
     kForm<Cast<kUInt8, kInt32>>, kForm<Cast<kInt8, kInt32>>,
     kForm<Unary<kSaturatingCast, A, kUInt8>>, kForm<Unary<kSaturatingCast, A, kInt8>>,
+    kForm<Dequantized<kUInt8>>, kForm<Dequantized<kInt8>>,
+    kForm<Quantized<kUInt8>>, kForm<Quantized<kInt8>>,
 };
 // clang-format on
 

@@ -9,10 +9,12 @@ namespace {
 
 // With no more than this, a tile of queries would be nearly empty.
 constexpr int64_t kFewQueries = 4;
+constexpr std::string_view kOperands[] = {"q", "k", "v", "mask", "visible"};
 
 Source reading_operands(Source source, DType dtype) {
-  return source.computes_on(dtype).reads("q", "T").reads("k", "T").reads("v", "T").reads("mask",
-                                                                                         "T");
+  source.computes_on(dtype);
+  for (const std::string_view name : kOperands) source.reads(name, "T");
+  return source;
 }
 
 class AttentionKernel final : public GpuKernel {
@@ -62,7 +64,7 @@ class AttentionKernel final : public GpuKernel {
 
   void run(const KernelArgs& args) override {
     Buffers buffers(args.inputs);
-    buffers.resize(4, kUnused);
+    buffers.resize(std::size(kOperands), kUnused);
     if (decodes_) buffers.push_back(blocks_ > 1 ? args.scratch : kUnused);
     buffers.push_back(args.outputs[0]);
     (decodes_ ? decode_ : tiled_).launch(args, buffers);
@@ -76,8 +78,9 @@ class AttentionKernel final : public GpuKernel {
     launcher
         .add({in[0].dim(1), in[0].dim(1) / in[1].dim(1), in[0].dim(2), in[1].dim(2), in[0].dim(3),
               in[2].dim(3)})
-        .add({scale_, in.size() > 3, zero_nan_rows_});
-    for (size_t i = 0; i < 4; ++i) {
+        .add({scale_, in.size() > 3, in.size() > 4, zero_nan_rows_});
+    for (size_t i = 0; i < std::size(kOperands); ++i) {
+      launcher.add({i < in.size() && in[i].rank() == 4 ? std::max<int64_t>(in[i].dim(0), 1) : 1});
       for (int axis = -4; axis < 0; ++axis) {
         launcher.add({i < in.size() ? broadcast_stride(in[i], axis) : 0});
       }

@@ -1,6 +1,7 @@
 // Quantised matrix products and convolutions. Their sums are exact.
 #include <algorithm>
 
+#include "compiler/ir/byte_products.h"
 #include "compiler/onnx/ops/axes.h"
 #include "compiler/onnx/ops/operands.h"
 #include "compiler/onnx/ops/quantization.h"
@@ -43,17 +44,6 @@ Val pad_matrix(Builder& b, Val x, const Dim& rows, const Dim& columns) {
 
 Dim groups_of(const Dim& depth) { return ceil_div(depth, prim::kByteGroup); }
 
-// A right operand as prim::kByteMatMul takes it. A weight is packed once, as it is static.
-Val pack(Builder& b, Val matrix) {
-  const Dim groups = groups_of(matrix->dim(-2));
-  const Dim panels = ceil_div(matrix->dim(-1), prim::kPanelWidth);
-  Dims shape = sizes_between(matrix, 0, matrix->rank() - 2);
-  shape.insert(shape.end(), {groups, prim::kByteGroup, panels, prim::kPanelWidth});
-  Val padded = pad_matrix(b, matrix, groups * prim::kByteGroup - matrix->dim(-2),
-                          panels * prim::kPanelWidth - matrix->dim(-1));
-  return b.move_axis(b.move_axis(b.reshape(padded, shape), -2, -4), -2, -1);
-}
-
 // (a - za)(w - zw) = a w - za sum(w) - zw (sum(a) - K za), where the sums are products with ones.
 Val exact_product(Builder& b, const Quantized& a, const Quantized& w) {
   const Dim depth = w.values->dim(-2);
@@ -66,12 +56,12 @@ Val exact_product(Builder& b, const Quantized& a, const Quantized& w) {
     Val padded = pad_matrix(b, left, 0, groups_of(depth) * prim::kByteGroup - depth);
     return b.apply(prim::kByteMatMul, {padded, packed}, {}, {width});
   };
-  Val packed = pack(b, w.values);
+  Val packed = ir::pack_bytes(b, w.values);
   Val y = multiply(a.values, packed, columns);
   Val column_sums = multiply(b.full({1, depth}, DType::kUInt8, 1), packed, columns);
   y = b.sub(y, b.mul(a.zero_point, column_sums));
   if (is_known_zero(b, w.zero_point)) return y;
-  Val row_sums = multiply(a.values, pack(b, b.full({depth, 1}, DType::kInt8, 1)), 1);
+  Val row_sums = multiply(a.values, ir::pack_bytes(b, b.full({depth, 1}, DType::kInt8, 1)), 1);
   row_sums = b.sub(row_sums, b.mul(a.zero_point, b.from_dim(depth, DType::kInt32)));
   return b.sub(y, b.mul(w.zero_point, row_sums));
 }
@@ -114,6 +104,9 @@ class MatrixOperands {
     if (is_float(left->dtype()) || is_float(right->dtype())) {
       return b.matmul(centered(b, left, left_zero), centered(b, right, right_zero));
     }
+    if (is_one_primitive(b, left_zero)) {
+      return ir::integer_matmul(b, {left, left_zero}, {right, right_zero});
+    }
     const Quantized a = stored_as(b, DType::kUInt8, left, left_zero);
     return exact_product(b, a, stored_as(b, DType::kInt8, right, right_zero));
   }
@@ -124,6 +117,12 @@ class MatrixOperands {
   Val right;
 
  private:
+  bool is_one_primitive(const Builder& b, Val left_zero) const {
+    const bool has_bytes = right->dtype() == DType::kUInt8 || right->dtype() == DType::kInt8;
+    return has_bytes && right->rank() == 2 && (!left_zero || left_zero->rank() == 0) &&
+           ir::builds_for_cpu(b);
+  }
+
   Ints added_axes_;
 };
 
@@ -131,18 +130,23 @@ class MatrixOperands {
 Val requantize(NodeContext& c, Val sums) {
   Builder& b = c.b;
   const DType dtype = c.input(7)->dtype();
+  for (const int scale : {1, 4, 6}) check_scale(c, scale);
   Val factor = b.div(b.mul(parameter(c, 1, -2), parameter(c, 4, -1)), parameter(c, 6, -1));
   return to_quantized(b, scale_sums(b, sums, factor), parameter(c, 7, -1), dtype);
 }
 
 Vals lower_matmul_integer(NodeContext& c) {
   const MatrixOperands operands(c, 1);
+  check_zero_point(c, 2, 0);
+  check_zero_point(c, 3, 1);
   Val sums = operands.multiply(c.b, optional_parameter(c, 2, -2), optional_parameter(c, 3, -1));
   return {operands.without_added_axes(c.b, sums)};
 }
 
 Vals lower_qlinear_matmul(NodeContext& c) {
   const MatrixOperands operands(c, 3);
+  check_zero_point(c, 2, 0);
+  check_zero_point(c, 5, 3);
   Val sums = operands.multiply(c.b, optional_parameter(c, 2, -2), optional_parameter(c, 5, -1));
   return {operands.without_added_axes(c.b, requantize(c, sums))};
 }

@@ -1,11 +1,15 @@
-// ONNX Runtime's operators on weights that are quantised in blocks. The weights stay small.
+// Operators on weights that are quantised in blocks: ONNX Runtime's, and the one that Oarlock's
+// quantiser leaves. The weights stay small.
 #include <bit>
 
 #include "compiler/ir/narrow_weights.h"
 #include "compiler/onnx/ops/axes.h"
 #include "compiler/onnx/ops/composition.h"
 #include "compiler/onnx/ops/operands.h"
+#include "compiler/quantize.h"
 #include "program/primitives/narrow.h"
+#include "program/primitives/narrow_rows.h"
+#include "program/quantization.h"
 
 namespace oarlock::onnx {
 namespace {
@@ -134,7 +138,17 @@ Vals lower_gather_blocks(NodeContext& c) {
   return {gathers_first ? y : b.gather(y, indices, along)};
 }
 
+Vals lower_widen(NodeContext& c) {
+  const Quantization how = Quantization::from_tensor(c.constant(1));
+  Attributes attributes = how.format.attributes();
+  attributes.set("columns", how.columns());
+  attributes.set("depth", how.depth());
+  Val rows = c.b.apply(prim::kNarrowRows, {c.input(0)}, std::move(attributes));
+  return {c.b.cast(c.b.move_axis(rows, 1, how.depth_axis), how.original.dtype)};
+}
+
 constexpr OperatorRow kRows[] = {
+    {kWidenOperator, lower_widen, {}, kOwnDomain},
     {"GatherBlockQuantized", lower_gather_blocks, "bits block_size gather_axis quantize_axis",
      kMicrosoft},
     {"MatMulNBits", lower_matmul_nbits, "K N accuracy_level bits block_size weight_prepacked",

@@ -10,11 +10,17 @@ namespace {
 
 // A scale or zero point for a whole tensor. Null if it is omitted.
 Val single(const NodeContext& c, int index) {
-  return c.has_input(index) ? c.b.reshape(c.input(index), {}) : nullptr;
+  if (!c.has_input(index)) return nullptr;
+  if (is_equal(c.input(index)->type.count(), 1) == 0) {
+    fail(ErrorKind::kModel, "input '{}' must have one element, but is {}", c.node.inputs[index],
+         to_string(c.input(index)->type));
+  }
+  return c.b.reshape(c.input(index), {});
 }
 
 Val single_scale(const NodeContext& c, int index) {
-  return c.b.cast(c.b.reshape(c.input(index), {}), DType::kFloat32);
+  check_scale(c, index);
+  return c.b.cast(single(c, index), DType::kFloat32);
 }
 
 Val dequantized(const NodeContext& c, int data, int scale, int zero_point) {
@@ -90,6 +96,7 @@ Vals lower_gemm(NodeContext& c) {
                {matrix(0, "transA"), matrix(3, "transB"), single(c, 2), c.optional_input(5)})[0];
   if (c.has_input(6)) check_broadcasts_to(c.input(6), sums, "the bias");
   sums = add_optional(b, sums, c.optional_input(6));
+  check_scale(c, 4);
   Val factor = b.mul(b.mul(single_scale(c, 1), c.number("alpha", 1)), c.input(4));
   if (!c.has_input(7)) return {scale_sums(b, sums, factor)};
   Val scaled = scale_sums(b, sums, b.div(factor, single_scale(c, 7)));
@@ -99,9 +106,12 @@ Vals lower_gemm(NodeContext& c) {
 // The inputs are both operands, their scales, their zero points and a bias.
 Vals lower_matmul_to_float(NodeContext& c) {
   Builder& b = c.b;
+  check_scale(c, 2);
+  check_scale(c, 3);
   Val sums = lower_as(c, "MatMulInteger",
                       {c.input(0), c.input(1), c.optional_input(4), c.optional_input(5)})[0];
   Val y = scale_sums(b, sums, b.mul(widen(b, c.input(2)), widen(b, c.input(3))));
+  if (c.has_input(6)) check_broadcasts_to(c.input(6), y, "the bias");
   return {b.cast(add_optional(b, y, widen(b, c.optional_input(6))), c.input(2)->dtype())};
 }
 

@@ -1,8 +1,10 @@
 // Conversions between floats and quantised or packed data.
 #include "compiler/onnx/ops/quantization.h"
 
+#include "compiler/ir/byte_products.h"
 #include "compiler/onnx/ops/axes.h"
 #include "compiler/onnx/ops/selection.h"
+#include "program/primitives/integer.h"
 #include "program/primitives/quantized.h"
 
 namespace oarlock::onnx {
@@ -18,7 +20,11 @@ class Granularity {
     const Val scale = c.input(1);
     const int rank = c.input(0)->rank();
     const bool lacks_axis = rank <= 1 && c.integer("axis", 1) >= rank;
-    if (scale->type.count() == 1 || lacks_axis) return;
+    if (scale->type.count() == 1 || lacks_axis) {
+      check_single(1);
+      check_single(2);
+      return;
+    }
     if (block_size_ == 0 && scale->rank() != 1) {
       fail(ErrorKind::kModel, "without block_size the scale is a scalar or a vector, not {}",
            to_string(scale->type));
@@ -41,6 +47,11 @@ class Granularity {
     if (!value) return nullptr;
     if (!axis_ || value->type.count() == 1) return b.reshape(value, {});
     if (is_blocked()) return b.unsqueeze(b.broadcast(value, with_axis({blocks()})), {*axis_ + 1});
+    if (value->rank() != 1 ||
+        (is_equal(value->dim(0), shape_[*axis_]) == 0 && value->dim(0).is_constant())) {
+      fail(ErrorKind::kModel, "input '{}' is {}, which does not broadcast along axis {} of {}",
+           c_.node.inputs[index], to_string(value->type), *axis_, to_string(shape_));
+    }
     Dims shape(shape_.size() - *axis_, 1);
     shape[0] = shape_[*axis_];
     // A fixed size is kept where that of the axis is not, so a constant scale stays constant.
@@ -57,6 +68,12 @@ class Granularity {
   }
 
  private:
+  void check_single(int index) const {
+    if (!c_.has_input(index) || is_equal(c_.input(index)->type.count(), 1) != 0) return;
+    fail(ErrorKind::kModel, "input '{}' is {}, but one scale and one zero point serve this tensor",
+         c_.node.inputs[index], to_string(c_.input(index)->type));
+  }
+
   bool is_blocked() const { return axis_ && block_size_ > 0; }
   Dim blocks() const { return ceil_div(shape_[*axis_], block_size_); }
   Dim block() const { return min(shape_[*axis_], block_size_); }
@@ -96,6 +113,8 @@ Vals lower_quantize_linear(NodeContext& c) {
 
 Vals lower_dequantize_linear(NodeContext& c) {
   Builder& b = c.b;
+  check_scale(c, 1);
+  check_zero_point(c, 2, 0);
   const Granularity granularity(c);
   Val y = b.mul(centered(b, granularity.data(), granularity.parameter(2)),
                 b.cast(granularity.parameter(1), DType::kFloat32));
@@ -105,6 +124,8 @@ Vals lower_dequantize_linear(NodeContext& c) {
 Vals lower_dynamic_quantize_linear(NodeContext& c) {
   Builder& b = c.b;
   Val x = c.input(0);
+  if (x->dtype() == DType::kFloat32 && ir::builds_for_cpu(b))
+    return b.add_node(prim::kDynamicQuantize, {x});
   Val least = b.min(b.reduce("min", flatten(b, x), {0}, false), 0);
   Val greatest = b.max(b.reduce("max", flatten(b, x), {0}, false), 0);
   Val scale = b.where(b.equal(least, greatest), 1, b.div(b.sub(greatest, least), 255));
@@ -162,6 +183,20 @@ constexpr OperatorRow kRows[] = {
 };
 
 }  // namespace
+
+void check_scale(const NodeContext& c, int index) {
+  if (is_float(c.input(index)->dtype())) return;
+  fail(ErrorKind::kModel, "the scale '{}' must be of a floating-point type, not {}",
+       c.node.inputs[index], name_of(c.input(index)->dtype()));
+}
+
+void check_zero_point(const NodeContext& c, int index, int codes_index) {
+  const DType dtype = c.input(codes_index)->dtype();
+  if (!c.has_input(index) || c.input(index)->dtype() == dtype) return;
+  fail(ErrorKind::kModel, "the zero point '{}' must be {}, as '{}' is, not {}",
+       c.node.inputs[index], name_of(dtype), c.node.inputs[codes_index],
+       name_of(c.input(index)->dtype()));
+}
 
 Val to_quantized(Builder& b, Val scaled, Val zero_point, DType dtype, bool saturate) {
   if (scaled->dtype() != DType::kFloat64) scaled = b.cast(scaled, DType::kFloat32);

@@ -7,12 +7,14 @@
 #include "compiler/onnx/reader/order.h"
 #include "compiler/onnx/reader/tensors.h"
 #include "compiler/onnx/reader/wire.h"
+#include "program/limits.h"
 
 namespace oarlock::onnx {
 namespace {
 
-// Of subgraphs and function calls together.
-constexpr int kDeepestNesting = 100;
+using limits::kDeepestNesting;
+using limits::kMostNodes;
+
 // Functions that call each other twice over grow exponentially, so what inlining reads is bounded.
 // A node counts for what it takes in memory, which allows about a million of them.
 constexpr size_t kInliningBudget = size_t{1} << 30;
@@ -60,9 +62,13 @@ BoundAttribute bind(const AttributeMessage& attribute, const Scope& scope) {
 
 Declaration read_declaration(std::string_view message) {
   Declaration declaration;
-  for (Fields field(message); field.next();) {
-    if (field.tag() == 1) declaration.name = field.bytes();
-    if (field.tag() == 2) declaration.type = read_type(field.bytes());
+  try {
+    for (Fields field(message); field.next();) {
+      if (field.tag() == 1) declaration.name = field.bytes();
+      if (field.tag() == 2) declaration.type = read_type(field.bytes());
+    }
+  } catch (const Error& error) {
+    throw error.within(fmt::format("value '{}'", declaration.name));
   }
   return declaration;
 }
@@ -95,11 +101,12 @@ class GraphReader {
     for (Fields field(message); field.next();) {
       if (field.tag() == 1) nodes.push_back(field.bytes());
       if (field.tag() == 2) name = field.bytes();
-      if (field.tag() == 5) graph->initializers.push_back(read_tensor(field.bytes(), storage_));
+      if (field.tag() == 5)
+        graph->initializers.push_back(read_initializer(field.bytes(), storage_));
       if (field.tag() == 11) graph->inputs.push_back(read_declaration(field.bytes()));
       if (field.tag() == 12) graph->outputs.push_back(read_declaration(field.bytes()));
       if (field.tag() == 15) {
-        graph->initializers.push_back(read_sparse_tensor(field.bytes(), storage_));
+        graph->initializers.push_back(read_sparse_tensor(field.bytes(), storage_, made_dense_));
       }
     }
     drop_superseded(graph->initializers);
@@ -123,17 +130,37 @@ class GraphReader {
            kDeepestNesting);
     }
     size_t index = std::exchange(next_index_, next_index_ + nodes.size());
+    if (next_index_ > kMostNodes)
+      fail(ErrorKind::kModel, "the graph is too large: the limit is {} nodes", kMostNodes);
     for (const std::string_view bytes : nodes) {
       if (scope.function) charge(bytes.size() + scope.node_prefix.size() + kBytesPerNode);
       const NodeMessage message = parse_node(bytes);
-      const auto function =
-          model_.functions.find({message.domain, message.op_type, message.overload});
-      if (function != model_.functions.end()) {
-        inline_call(function->second, message, index++, scope, depth, graph);
+      if (const FunctionMessage* function = function_called_by(message)) {
+        inline_call(*function, message, index++, scope, depth, graph);
       } else {
         add_node(message, index++, scope, depth, graph);
       }
     }
+  }
+
+  const FunctionMessage* function_called_by(const NodeMessage& node) const {
+    const auto found = model_.functions.find({node.domain, node.op_type, node.overload});
+    return found == model_.functions.end() ? nullptr : &found->second;
+  }
+
+  // The nodes that a call reads outside subgraphs, or some number above the limit: most files that
+  // would pass it are refused before anything is inlined. Recursion and depth are left to inlining.
+  size_t expansion_of(const FunctionMessage& function, int depth) {
+    if (depth > kDeepestNesting) return 0;
+    const auto [known, is_new] = expansions_.try_emplace(&function, 0);
+    if (!is_new) return known->second;
+    size_t count = function.nodes.size();
+    for (const std::string_view bytes : function.nodes) {
+      if (count > kMostNodes) break;
+      if (const FunctionMessage* callee = function_called_by(parse_node(bytes)))
+        count += expansion_of(*callee, depth + 1);
+    }
+    return expansions_[&function] = count;
   }
 
   static std::string node_name(const NodeMessage& message, size_t index, const Scope& scope) {
@@ -208,7 +235,7 @@ class GraphReader {
         node.tensors[name] = read_tensor(value.bytes, storage_).tensor;
         return;
       case kSparseTensor:
-        node.tensors[name] = read_sparse_tensor(value.bytes, storage_).tensor;
+        node.tensors[name] = read_sparse_tensor(value.bytes, storage_, made_dense_).tensor;
         return;
       case kGraph:
         node.graphs[name] = read_graph(value.bytes, *bound.scope, depth + 1, node.captures).graph;
@@ -236,6 +263,11 @@ class GraphReader {
       fail(ErrorKind::kModel, "node '{}' has more inputs or outputs than its function '{}'", name,
            call.op_type);
     }
+    if (expansion_of(function, depth) > kMostNodes) {
+      fail(ErrorKind::kModel,
+           "the function '{}' expands to too large a graph at node '{}': the limit is {} nodes",
+           call.op_type, name, kMostNodes);
+    }
     charge((function.inputs.size() + function.outputs.size()) * sizeof(std::string));
     Scope scope{&function, &call, &caller, name + "/", fmt::format("{}#{}/", call.op_type, index)};
     for (size_t i = 0; i < function.inputs.size(); ++i) {
@@ -255,7 +287,9 @@ class GraphReader {
   }
 
   void charge(size_t bytes) {
-    if (bytes > budget_) fail(ErrorKind::kModel, "its functions expand to too large a graph");
+    if (bytes > budget_)
+      fail(ErrorKind::kModel, "its functions expand to too large a graph: the limit is {} GiB",
+           kInliningBudget >> 30);
     budget_ -= bytes;
   }
 
@@ -272,6 +306,8 @@ class GraphReader {
   const ModelMessage& model_;
   Storage& storage_;
   size_t budget_;
+  size_t made_dense_ = 0;
+  std::unordered_map<const FunctionMessage*, size_t> expansions_;
   size_t next_index_ = 0;
   std::vector<std::pair<std::shared_ptr<SourceNode>, size_t>> nodes_;  // Each with its number.
 };

@@ -4,15 +4,17 @@
 #include <charconv>
 #include <cstring>
 
+#include "base/mapped_file.h"
 #include "base/math.h"
 #include "compiler/onnx/reader/wire.h"
 #include "core/strings.h"
+#include "program/lazy_buffer.h"
+#include "program/limits.h"
 
 namespace oarlock::onnx {
 namespace {
 
 constexpr size_t kSmallestMapped = 4096;
-constexpr size_t kLargestDensified = size_t{1} << 32;
 
 enum TensorField : uint32_t {
   kDims = 1,
@@ -82,6 +84,8 @@ Tensor unpack(const Layout& layout, const std::byte* source) {
     for (size_t i = 0; i < size; ++i) target[i] = std::byte{source[i] != std::byte{0}};
   } else if (bits >= 8) {
     std::copy_n(source, size, target);
+  } else if (bits == 4) {
+    for (size_t i = 0; i < size; ++i) target[i] = source[i / 2] >> (i % 2 * 4) & std::byte{0xF};
   } else {
     for (size_t i = 0, bit = 0; i < size; ++i, bit += bits) {
       auto window = std::to_integer<unsigned>(source[bit / 8]);
@@ -92,8 +96,19 @@ Tensor unpack(const Layout& layout, const std::byte* source) {
   return tensor;
 }
 
-Tensor from_raw(const Layout& layout, const StoredBytes& raw) {
+Tensor unpack_later(const Layout& layout, const StoredBytes& raw) {
+  return lazy_tensor(layout, [layout, raw] {
+    if (const MappedFile* file = raw.buffer->mapped_file()) file->check_unchanged();
+    Tensor tensor = unpack(layout, raw.data());
+    raw.evict();
+    return tensor;
+  });
+}
+
+Tensor from_raw(const Layout& layout, const StoredBytes& raw, bool may_be_lazy) {
   check_size(layout, raw.size, stored_size(layout), "bytes");
+  if (may_be_lazy && raw.size >= kSmallestMapped && info_of(layout.dtype).bits < 8)
+    return unpack_later(layout, raw);
   const auto is_zero_or_one = [](std::byte value) { return value <= std::byte{1}; };
   const bool stays = raw.size >= kSmallestMapped && info_of(layout.dtype).bits >= 8 &&
                      (layout.dtype != DType::kBool ||
@@ -165,10 +180,12 @@ size_t parse_size(std::string_view text, std::string_view key) {
   return value;
 }
 
-Tensor decode(const TensorHeader& header, std::string_view message, Storage& storage) {
+Tensor decode(const TensorHeader& header, std::string_view message, Storage& storage,
+              bool may_be_lazy) {
   const std::optional<DType> dtype = dtype_from_onnx(header.data_type);
   if (!dtype) fail(ErrorKind::kModel, "element type {} is not supported", header.data_type);
   if (header.is_segment) fail(ErrorKind::kModel, "tensors in segments are not supported");
+  limits::check_rank(header.dims.size());
   const Layout layout = Layout::dense(*dtype, Shape(header.dims));
   if (*dtype == DType::kString) return from_strings(layout, message);
   if (header.is_external && layout.count() > 0) {
@@ -176,10 +193,11 @@ Tensor decode(const TensorHeader& header, std::string_view message, Storage& sto
     if (length != 0) check_size(layout, length, stored_size(layout), "bytes");
     const size_t offset = parse_size(header.offset, "offset");
     return from_raw(layout,
-                    storage.external(std::string(header.location), offset, stored_size(layout)));
+                    storage.external(std::string(header.location), offset, stored_size(layout)),
+                    may_be_lazy);
   }
   if (header.raw.empty()) return from_typed(layout, message);
-  return from_raw(layout, storage.locate(header.raw));
+  return from_raw(layout, storage.locate(header.raw), may_be_lazy);
 }
 
 // Indices are either positions in the flattened tensor or rows of coordinates.
@@ -203,10 +221,14 @@ Ints sparse_positions(const Tensor& indices, int64_t count, const Layout& dense)
   return positions;
 }
 
-Tensor densify(const Tensor& values, const Tensor& indices, const Ints& dims) {
+Tensor densify(const Tensor& values, const Tensor& indices, const Ints& dims, size_t& made_dense) {
+  constexpr size_t kMostMadeDense = size_t{1} << 32;
+  limits::check_rank(dims.size());
   const Layout layout = Layout::dense(values.dtype(), Shape(dims));
-  if (layout.bytes() > kLargestDensified) {
-    fail(ErrorKind::kModel, "{} is too large to be made dense", to_string(layout.shape));
+  made_dense += layout.bytes();
+  if (made_dense > kMostMadeDense) {
+    fail(ErrorKind::kModel, "{} is too large to be made dense: the limit is {} GiB for a model",
+         to_string(layout.shape), kMostMadeDense >> 30);
   }
   const Ints positions = sparse_positions(indices, values.count(), layout);
   const Tensor dense = Tensor::allocate(layout.dtype, layout.shape);
@@ -235,6 +257,7 @@ void read_tensor_type(std::string_view message, DeclaredType& type) {
     for (Fields dim(field.bytes()); dim.next();) {
       if (dim.tag() == 1) type.shape.push_back(read_dim(dim.bytes()));
     }
+    limits::check_rank(type.shape.size());
   }
 }
 
@@ -245,12 +268,10 @@ std::optional<std::string_view> find_message(std::string_view message, uint32_t 
   return {};
 }
 
-}  // namespace
-
-Initializer read_tensor(std::string_view message, Storage& storage) {
+Initializer read_named(std::string_view message, Storage& storage, bool may_be_lazy) {
   TensorHeader header = read_header(message);
   try {
-    Tensor tensor = decode(header, message, storage);
+    Tensor tensor = decode(header, message, storage, may_be_lazy);
     storage.locate(message).evict();
     return {std::move(header.name), std::move(tensor)};
   } catch (const Error& error) {
@@ -258,7 +279,17 @@ Initializer read_tensor(std::string_view message, Storage& storage) {
   }
 }
 
-Initializer read_sparse_tensor(std::string_view message, Storage& storage) {
+}  // namespace
+
+Initializer read_tensor(std::string_view message, Storage& storage) {
+  return read_named(message, storage, false);
+}
+
+Initializer read_initializer(std::string_view message, Storage& storage) {
+  return read_named(message, storage, true);
+}
+
+Initializer read_sparse_tensor(std::string_view message, Storage& storage, size_t& made_dense) {
   std::optional<Initializer> values;
   Tensor indices = Tensor::allocate(DType::kInt64, {0});
   Ints dims;
@@ -269,7 +300,7 @@ Initializer read_sparse_tensor(std::string_view message, Storage& storage) {
   }
   if (!values) fail(ErrorKind::kModel, "a sparse tensor has no values");
   try {
-    return {values->name, densify(values->tensor, indices, dims)};
+    return {values->name, densify(values->tensor, indices, dims, made_dense)};
   } catch (const Error& error) {
     throw error.within(fmt::format("sparse tensor '{}'", values->name));
   }

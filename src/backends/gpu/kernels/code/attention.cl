@@ -33,6 +33,7 @@ KERNEL {
   const i64 k_start = head_start(is.k, batch, key_head);
   const i64 v_start = head_start(is.v, batch, key_head) + first_element * is.v.element;
   const i64 mask_start = head_start(is.mask, batch, head) + first_query * is.mask.row;
+  const i64 visible_start = head_start(is.visible, batch, head) + first_query * is.visible.row;
   const int post = THREAD % SIDE * PITCH + FIRST_ROW;
 
   T sums[SPAN][SPAN];
@@ -66,6 +67,8 @@ KERNEL {
         T score = -F32_INFINITY;
         if (query < queries && key < keys) {
           score = scores[i][j] * OF_BITS(T, is.scale);
+          const i64 place = query * is.visible.row + (first_key + key) * is.visible.element;
+          if (is.has_visible && visible[visible_start + place] == 0) score = 0;
           if (is.has_mask) {
             score += mask[mask_start + query * is.mask.row + (first_key + key) * is.mask.element];
           }

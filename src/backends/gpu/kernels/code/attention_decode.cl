@@ -39,6 +39,8 @@ KERNEL {
     score = 0;
     UNROLL for (int lane = 0; lane < KEY_LANES; ++lane) score += pieces[THREAD][lane];
     score *= OF_BITS(T, is.scale);
+    const i64 place = query * is.visible.row + (first_key + THREAD) * is.visible.element;
+    if (is.has_visible && visible[head_start(is.visible, batch, head) + place] == 0) score = 0;
     if (is.has_mask) {
       score += mask[head_start(is.mask, batch, head) + query * is.mask.row +
                     (first_key + THREAD) * is.mask.element];

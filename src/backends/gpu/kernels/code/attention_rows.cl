@@ -4,17 +4,18 @@
 // far, and what has been added up is scaled down when that rises. A score that makes the softmax
 // NaN gets the weight 0, and poisons the row's total instead.
 typedef struct {
+  i64 period;  // After which the batch repeats.
   i64 batch, head, row, element;
 } Strides;
 
 typedef struct {
   i64 heads, sharing, queries, keys, depth, width;
-  i64 scale, has_mask, zero_nan_rows;
-  Strides q, k, v, mask;
+  i64 scale, has_mask, has_visible, zero_nan_rows;
+  Strides q, k, v, mask, visible;
 } Attention;
 
 FUNCTION i64 head_start(Strides strides, i64 batch, i64 head) {
-  return batch * strides.batch + head * strides.head;
+  return peel(&batch, strides.period) * strides.batch + head * strides.head;
 }
 
 FUNCTION bool is_poison(T score) { return !(score < F32_INFINITY); }

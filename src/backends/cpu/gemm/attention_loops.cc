@@ -1,0 +1,243 @@
+#include "backends/cpu/gemm/attention_loops.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "backends/cpu/simd/targets.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/gemm/attention_loops.cc"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/gemm/store-inl.h"
+#include "backends/cpu/simd/vector_math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oarlock::cpu::gemm::HWY_NAMESPACE {
+namespace {
+
+constexpr bool kHas32Registers = kLanes == 16 || HWY_ARCH_ARM_A64;
+constexpr int kTileSums = kHas32Registers ? 24 : 12;
+constexpr int kStripVectors = kHas32Registers ? 4 : 3;
+constexpr int kMostTileRows = 8;
+
+// From this far below the largest score on, a weight is zero.
+constexpr float kWeightless = 88;
+
+HWY_INLINE Floats ShiftToExponent(Floats x) { return FromBits(hn::ShiftLeft<23>(BitsOf(x))); }
+OARLOCK_FOR_EACH_VECTOR(LowBitsAsExponent, ShiftToExponent)
+
+// e^-gap for gap >= 0 or NaN, as 2^n 2^r. It is shorter than ExpOfNonPositive(), since the error
+// that grows with the gap is nothing beside the largest weight, which is 1.
+template <class V>
+HWY_INLINE V WeightOf(V gap) {
+  const V x = each::AtMost(gap, Splat(kWeightless));
+  const Floats rounder = Splat(math::kRounder + 127);
+  const V rounded = each::MulAdd(x, Splat(-1.44269504F), rounder);
+  const V r = each::MulAdd(x, Splat(-1.44269504F), each::Sub(rounder, rounded));
+  return each::Mul(math::Polynomial(r, 1, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F,
+                                    0.00132647273F),
+                   LowBitsAsExponent(rounded));
+}
+
+// Adds the outer product of a column of scalars and a row of a strip.
+template <int kRows, int kVectors>
+HWY_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const float* column,
+                                  int64_t stride, const float* row) {
+  Floats right[kVectors];
+  OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) right[v] = LoadFloats(row + v * kLanes);
+  OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
+    const Floats left = Splat(column[r * stride]);
+    OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) add_product(sums[r][v], left, right[v]);
+  }
+}
+
+// sums += left right, where `right` belongs to a strip.
+template <int kRows, int kVectors>
+HWY_INLINE void add_products(Floats (&sums)[kRows][kVectors], const Matrix left, const float* right,
+                             int64_t depth) {
+  constexpr int kUnroll = 4;
+  constexpr int64_t kColumns = kVectors * kLanes;
+  const float* column = left.data;
+  const float* const end = right + depth * kColumns;
+  for (const float* whole = end - depth % kUnroll * kColumns; right != whole;) {
+    OARLOCK_UNROLLED for (int i = 0; i < kUnroll; ++i) {
+      add_outer_product(sums, column, left.row_stride, right);
+      column += left.column_stride;
+      right += kColumns;
+    }
+  }
+  for (; right != end; column += left.column_stride, right += kColumns) {
+    add_outer_product(sums, column, left.row_stride, right);
+  }
+}
+
+// What is left after tiles of `rows` rows goes to tiles of this many.
+constexpr int fewer_rows(int rows) { return static_cast<int>(std::bit_floor(rows - 1U)); }
+
+// Finds the scores of the keys from `key` on, and raises `largest` to them.
+template <int kRows, int kVectors>
+HWY_NOINLINE void score(const QueryStrip& strip, const KeyBlock& block, int64_t key,
+                        float* largest) {
+  constexpr int64_t kColumns = kVectors * kLanes;
+  for (; key + kRows <= block.count; key += kRows) {
+    Floats sums[kRows][kVectors];
+    clear_tile(sums);
+    add_products(sums, {block.keys.data + key * block.keys.row_stride, block.keys.row_stride, 1},
+                 strip.queries, block.depth);
+    float* scores = block.scores + key * kColumns;
+    if (block.visible) {
+      OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
+        OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
+          const Floats visible = LoadFloats(block.visible + (key + r) * kColumns + v * kLanes);
+          sums[r][v] = hn::IfThenZeroElse(hn::Eq(visible, hn::Zero(kFloats)), sums[r][v]);
+        }
+      }
+    }
+    if (block.has_mask) add_tile<false>(sums, scores, kColumns, kLanes);
+    OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      Floats top = LoadFloats(largest + v * kLanes);
+      OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
+        StoreFloats(sums[r][v], scores + r * kColumns + v * kLanes);
+        top = hn::Max(top, sums[r][v]);
+      }
+      StoreFloats(top, largest + v * kLanes);
+    }
+  }
+  if constexpr (kRows > 1) {
+    if (key < block.count) score<fewer_rows(kRows), kVectors>(strip, block, key, largest);
+  }
+}
+
+// Turns one vector of each row of scores into weights, and gives their sum.
+HWY_NOINLINE Floats weigh_scores(float* scores, int64_t count, int64_t stride, Floats largest) {
+  Floats sum = hn::Zero(kFloats);
+  for (; count >= 4; count -= 4, scores += 4 * stride) {
+    const Abreast<Floats> weights =
+        WeightOf(each::Sub(largest, Abreast<Floats>(LoadFloats(scores), LoadFloats(scores + stride),
+                                                    LoadFloats(scores + 2 * stride),
+                                                    LoadFloats(scores + 3 * stride))));
+    StoreFloats(weights.a, scores);
+    StoreFloats(weights.b, scores + stride);
+    StoreFloats(weights.c, scores + 2 * stride);
+    StoreFloats(weights.d, scores + 3 * stride);
+    sum = hn::Add(sum, SumOf(weights));
+  }
+  for (; count > 0; --count, scores += stride) {
+    const Floats weight = WeightOf(hn::Sub(largest, LoadFloats(scores)));
+    StoreFloats(weight, scores);
+    sum = hn::Add(sum, weight);
+  }
+  return sum;
+}
+
+// Multiplies the sums from row `element` on with `decay`, and adds the weighted values.
+template <int kRows, int kVectors>
+HWY_NOINLINE void add_values(const QueryStrip& strip, const KeyBlock& block, int64_t element,
+                             const float* decay) {
+  constexpr int64_t kColumns = kVectors * kLanes;
+  for (; element + kRows <= block.width; element += kRows) {
+    Floats sums[kRows][kVectors];
+    clear_tile(sums);
+    add_products(sums, {block.values.data + element, 1, block.values.row_stride}, block.scores,
+                 block.count);
+    float* target = strip.sums + element * kColumns;
+    if (!block.is_first) {
+      OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        const Floats factor = LoadFloats(decay + v * kLanes);
+        OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
+          add_product(sums[r][v], LoadFloats(target + r * kColumns + v * kLanes), factor);
+        }
+      }
+    }
+    store_tile(sums, Target{target, kColumns}, 0, 0);
+  }
+  if constexpr (kRows > 1) {
+    if (element < block.width)
+      add_values<fewer_rows(kRows), kVectors>(strip, block, element, decay);
+  }
+}
+
+template <int kVectors = kStripVectors>
+void attend(const QueryStrip& strip, const KeyBlock& block) {
+  constexpr int64_t kColumns = kVectors * kLanes;
+  if constexpr (kVectors > 1) {
+    if (strip.lanes < kColumns) return attend<kVectors - 1>(strip, block);
+  }
+  constexpr int kRows = std::min(kTileSums / kVectors, kMostTileRows);
+  HWY_ALIGN float largest[kColumns];
+  HWY_ALIGN float decay[kColumns];
+  for (int64_t i = 0; i < kColumns; i += kLanes)
+    StoreFloats(LoadFloats(strip.largest + i), largest + i);
+  score<kRows, kVectors>(strip, block, 0, largest);
+  for (int64_t i = 0; i < kColumns; i += kLanes) {
+    const Floats top = LoadFloats(largest + i);
+    const Floats factor = WeightOf(hn::Sub(top, LoadFloats(strip.largest + i)));
+    const Floats added = weigh_scores(block.scores + i, block.count, kColumns, top);
+    StoreFloats(hn::MulAdd(LoadFloats(strip.total + i), factor, added), strip.total + i);
+    StoreFloats(top, strip.largest + i);
+    StoreFloats(factor, decay + i);
+  }
+  add_values<kRows, kVectors>(strip, block, 0, decay);
+}
+
+int64_t count_needed(const QueryStrip& strip, const KeyBlock& block, int64_t queries, float bound) {
+  int64_t needed = block.is_first ? 1 : 0;
+  for (int64_t i = 0; i < queries; i += kLanes) {
+    // The largest score will be at least about this.
+    const Floats floor = block.is_first ? hn::Sub(LoadFloats(block.scores + i), Splat(bound))
+                                        : LoadFloats(strip.largest + i);
+    // With room for rounding, both of a product and of its sum with a huge mask.
+    const Floats margin =
+        hn::MulAdd(hn::Abs(floor), Splat(0x1p-20F), Splat(2 * bound + kWeightless));
+    const Floats limit = hn::Sub(floor, margin);
+    const Flags exists = FirstLanes(std::min(queries - i, kLanes));
+    const auto is_needed = [&](int64_t key) HWY_ATTR {
+      const Flags hidden = hn::Lt(LoadFloats(block.scores + key * strip.lanes + i), limit);
+      return !hn::AllFalse(kFloats, hn::AndNot(hidden, exists));
+    };
+    int64_t count = block.count;
+    while (count > needed && !is_needed(count - 1)) --count;
+    needed = count;
+  }
+  return needed;
+}
+
+float norm(const Matrix& x, int64_t rows, int64_t columns) {
+  Floats total = hn::Zero(kFloats);
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* line = x.data + row * x.row_stride;
+    Floats sum = hn::Zero(kFloats);
+    for (int64_t i = 0; i < columns; i += kLanes) {
+      const Floats v =
+          i + kLanes <= columns ? LoadFloats(line + i) : LoadFirst(line + i, columns - i);
+      sum = hn::MulAdd(v, v, sum);
+    }
+    total = hn::Add(total, sum);
+  }
+  return std::sqrt(HorizontalSum(total));
+}
+
+void scale_sums(const QueryStrip& strip, int64_t width, const float* factors) {
+  const int64_t lanes = strip.lanes;
+  for (int64_t i = 0; i < lanes; i += kLanes) {
+    const Floats factor = LoadFloats(factors + i);
+    float* sums = strip.sums + i;
+    for (int64_t row = 0; row < width; ++row, sums += lanes)
+      StoreFloats(hn::Mul(LoadFloats(sums), factor), sums);
+  }
+}
+
+constexpr AttentionLoops kLoops{kLanes, kStripVectors, attend<>, count_needed, norm, scale_sums};
+
+}  // namespace
+}  // namespace oarlock::cpu::gemm::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace oarlock::cpu::gemm {
+
+AttentionLoops attention_loops(Isa isa) { return OARLOCK_FOR_ISA(isa, kLoops); }
+
+}  // namespace oarlock::cpu::gemm
+#endif

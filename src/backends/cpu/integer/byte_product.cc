@@ -1,0 +1,182 @@
+#include "backends/cpu/integer/byte_product.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/integer/byte_dot.h"
+#include "program/primitives/quantized.h"
+
+namespace oarlock::cpu {
+namespace {
+
+using gemm::kPanel;
+using prim::kByteGroup;
+
+// A block's packed rows stay in the second-level cache, and a slice of a panel in the first.
+constexpr int64_t kMostRows = 128;
+constexpr int64_t kMostDepth = 512;
+constexpr int64_t kMostDepthOfFewRows = 8192;
+// The columns whose sums wait for the next slice of the depth.
+constexpr int64_t kMostWaitingColumns = 6 * kStripColumns;
+constexpr int64_t kLineBytes = 64;
+
+ByteTiles tiles_for(Isa isa) {
+  return isa == Isa::kBaseline || has_byte_dot(isa) ? dot_tiles(isa) : widened_tiles(isa);
+}
+
+bool has_nonzero(PerColumn<int32_t> values, const gemm::Block& block) {
+  if (!values.data || !values.varies) return values.data && *values.data != 0;
+  int32_t any = 0;
+  for (const int32_t value : std::span(values.data + block.column, block.columns)) any |= value;
+  return any != 0;
+}
+
+// The bytes [start, start + count) of a row. They are put together in `gathered` if they must be.
+const uint8_t* bytes_of(const ByteRows& a, int64_t row, int64_t start, int64_t count,
+                        uint8_t* gathered) {
+  if (count == 0) return gathered;
+  if (!a.table) return a.data + row * a.row_stride + start;
+  const int64_t segment = start == 0 ? 0 : start / a.length;
+  const uint8_t* const* entry = a.table + segment * a.table_stride + row;
+  int64_t skipped = start - segment * a.length;
+  if (*entry && skipped + count <= a.length) return *entry + a.offset + skipped;
+  for (int64_t done = 0;; entry += a.table_stride, skipped = 0) {
+    const int64_t length = std::min(a.length - skipped, count - done);
+    if (*entry) {
+      std::memcpy(gathered + done, *entry + a.offset + skipped, length);
+    } else {
+      std::memset(gathered + done, a.zero_point, length);
+    }
+    done += length;
+    if (done == count) return gathered;
+  }
+}
+
+}  // namespace
+
+struct ByteProduct::Job {
+  const ByteRows& a;
+  const BytePanels& b;
+  const ByteTarget& target;
+  const gemm::Block& block;
+  std::byte* scratch;
+  const gemm::Epilogue* epilogue;
+  std::byte* epilogue_scratch;
+  uint8_t flip;        // Makes uint8 codes of a's bytes.
+  uint8_t zero_point;  // As such a code.
+  bool multiplies_zero_point;
+  bool sums_rows;
+};
+
+ByteProduct::ByteProduct(Isa isa)
+    : tiles_(tiles_for(isa)), loops_(byte_loops(isa)), kernels_(gemm::micro_kernels(isa)) {
+  kernels_.tile_rows = tiles_.rows;
+  kernels_.tile_columns = tiles_.columns;
+}
+
+void ByteProduct::prepare(const gemm::ProductSize& size, int threads) {
+  // The partition counts the operations on floats that would take as long.
+  gemm::ProductSize work = size;
+  work.depth = ceil_div(size.depth * tiles_.element_bytes, kByteGroup);
+  partition_ = gemm::Partition(work, kernels_, threads, kMostRows);
+
+  const int64_t rows = partition_.block_rows();
+  const int64_t most_depth = rows <= kFewByteRows ? kMostDepthOfFewRows : kMostDepth;
+  depth_ = size.depth;
+  const int64_t some_depth = std::max<int64_t>(depth_, 1);
+  slice_depth_ = round_up(ceil_div(some_depth, ceil_div(some_depth, most_depth)), 32);
+  row_bytes_ = slice_depth_ * tiles_.element_bytes;
+  const int64_t waiting_columns = depth_ > slice_depth_ ? kMostWaitingColumns : kStripColumns;
+
+  scratch_ = {};
+  gathered_ = scratch_.add<uint8_t>(slice_depth_);
+  left_ = scratch_.add<std::byte>((rows + 1) * row_bytes_ + kLineBytes);
+  row_sums_ = scratch_.add<int32_t>(rows);
+  sums_ = scratch_.add<int32_t>((rows + 1) * waiting_columns);
+  tile_scratch_ = scratch_.add<std::byte>(
+      tiles_.scratch_bytes ? tiles_.scratch_bytes(rows, slice_depth_ / kByteGroup) : 0);
+}
+
+void ByteProduct::multiply(const ByteRows& a, const BytePanels& b, const ByteTarget& target,
+                           const gemm::Block& block, std::byte* scratch,
+                           const gemm::Epilogue* epilogue, std::byte* epilogue_scratch) const {
+  const uint8_t flip = a.is_signed ? 0x80 : 0;
+  const auto zero_point = static_cast<uint8_t>(a.zero_point ^ flip);
+  const Job job{
+      .a = a,
+      .b = b,
+      .target = target,
+      .block = block,
+      .scratch = scratch,
+      .epilogue = epilogue,
+      .epilogue_scratch = epilogue_scratch,
+      .flip = flip,
+      .zero_point = zero_point,
+      .multiplies_zero_point = tiles_.neutral_code >= 0 && zero_point != tiles_.neutral_code,
+      .sums_rows = has_nonzero(b.zero_points, block)};
+  const int64_t step = depth_ > slice_depth_ ? kMostWaitingColumns : block.columns;
+  for (int64_t done = 0; done < block.columns; done += step)
+    multiply_columns(job, block.column + done, std::min(step, block.columns - done));
+}
+
+void ByteProduct::multiply_columns(const Job& job, int64_t first, int64_t count) const {
+  const int64_t rows = job.block.rows;
+  const int64_t strip_stride = depth_ > slice_depth_ ? (rows + 1) * kStripColumns : 0;
+  ByteSlice slice{.left = left_.in(job.scratch),
+                  .row_bytes = row_bytes_,
+                  .rows = rows + (job.multiplies_zero_point ? 1 : 0),
+                  .panel_stride = round_up(depth_, kByteGroup) * kPanel,
+                  .scratch = tile_scratch_.in(job.scratch)};
+  for (int64_t start = 0; start == 0 || start < depth_; start += slice_depth_) {
+    const int64_t depth = std::min(slice_depth_, depth_ - start);
+    pack_rows(job, start, depth);
+    slice.groups = ceil_div(depth, kByteGroup);
+    slice.accumulate = start > 0;
+    slice.sums = sums_.in(job.scratch);
+    for (int64_t column = first; column < first + count; column += kStripColumns) {
+      const int64_t columns = std::min(kStripColumns, first + count - column);
+      slice.right = job.b.data + column / kPanel * slice.panel_stride + start * kPanel;
+      slice.panels = ceil_div(columns, kPanel);
+      if (column == first && tiles_.begin) tiles_.begin(slice);
+      tiles_.multiply(slice);
+      if (start + depth == depth_) finish_strip(job, slice.sums, column, columns);
+      slice.sums += strip_stride;
+    }
+  }
+}
+
+void ByteProduct::pack_rows(const Job& job, int64_t start, int64_t count) const {
+  uint8_t* gathered = gathered_.in(job.scratch);
+  int32_t* row_sums = row_sums_.in(job.scratch);
+  std::byte* packed = left_.in(job.scratch);
+  for (int64_t row = 0; row < job.block.rows; ++row, packed += row_bytes_) {
+    const uint8_t* bytes = bytes_of(job.a, row, start, count, gathered);
+    tiles_.pack_row(bytes, count, job.flip, job.zero_point, packed);
+    if (!job.sums_rows) continue;
+    const int64_t sum = loops_.sum_bytes(bytes, count, job.flip) - count * job.zero_point;
+    row_sums[row] = static_cast<int32_t>((start > 0 ? row_sums[row] : 0) + sum);
+  }
+  std::memset(gathered, job.zero_point, count);
+  tiles_.pack_row(gathered, count, 0, job.zero_point, packed);
+}
+
+void ByteProduct::finish_strip(const Job& job, int32_t* sums, int64_t column,
+                               int64_t columns) const {
+  const int64_t rows = job.block.rows;
+  const SumBlock strip{.data = sums,
+                       .row_stride = kStripColumns,
+                       .rows = rows,
+                       .columns = columns,
+                       .row = job.block.row,
+                       .column = column,
+                       .excess = job.multiplies_zero_point ? sums + rows * kStripColumns : nullptr};
+  if (job.sums_rows)
+    loops_.subtract_zero_points(strip, row_sums_.in(job.scratch), job.b.zero_points);
+  loops_.finish(strip, job.target);
+  if (!job.target.floats.data) return;
+  const gemm::Target floats = job.target.floats.from(strip.row, column);
+  kernels_.store({reinterpret_cast<const float*>(sums), kStripColumns}, floats, rows, columns);
+  if (job.epilogue) job.epilogue->run_rest(floats, rows, columns, job.epilogue_scratch);
+}
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,84 @@
+#include "backends/reference/integer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/reference/elements.h"
+#include "program/primitives/integer.h"
+#include "program/primitives/quantized.h"
+
+namespace oarlock::reference {
+namespace {
+
+using Input = prim::IntegerMatMulInput;
+
+template <class T>
+T for_column(const KernelArgs& args, size_t input, int64_t column) {
+  return args.in<T>(input)[args.shapes.inputs[input].count() == 1 ? 0 : column];
+}
+
+// NaN gives `lower`.
+double code_of(float x, double zero_point, double lower, double upper) {
+  return std::isnan(x) ? lower : std::clamp(std::nearbyint(x) + zero_point, lower, upper);
+}
+
+double result_of(int32_t sum, int64_t column, const Operation& op, const KernelArgs& args) {
+  const DType dtype = args.shapes.outputs[0].dtype;
+  if (dtype == DType::kInt32) return sum;
+  // Volatile, so that the compiler cannot fuse the product with the sum that follows.
+  const volatile float x =
+      static_cast<float>(sum) * for_column<float>(args, Input::kScales, column);
+  if (dtype == DType::kFloat32) return x;
+  const auto number = [&](std::string_view name) {
+    return static_cast<double>(op.attributes.integer(name));
+  };
+  return code_of(x + for_column<float>(args, Input::kOffsets, column), number("zero_point"),
+                 number("lower"), number("upper"));
+}
+
+}  // namespace
+
+void run_integer_matmul(const Operation& op, const KernelArgs& args) {
+  using prim::kByteGroup;
+  const int64_t depth = args.shapes.dims[0];
+  const int64_t columns = args.shapes.dims[1];
+  const int64_t groups = args.shapes.inputs[Input::kRight].dim(1);
+  const std::vector a = read_input<int32_t>(args, Input::kLeft);
+  const int32_t a_zero = read_input<int32_t>(args, Input::kLeftZero)[0];
+  std::vector<double> y(args.shapes.outputs[0].count());
+  std::vector<uint32_t> b(depth);
+  for (int64_t column = 0; column < columns; ++column) {
+    args.parallel.check_stop();
+    for (int64_t k = 0; k < depth; ++k) {
+      const int64_t at =
+          packed_offset(groups, k / kByteGroup, column) * kByteGroup + k % kByteGroup;
+      b[k] = args.in<int8_t>(Input::kRight)[at] -
+             for_column<uint32_t>(args, Input::kRightZeros, column);
+    }
+    for (int64_t row = 0; row < std::ssize(y) / columns; ++row) {
+      auto sum = for_column<uint32_t>(args, Input::kBias, column);
+      for (int64_t k = 0; k < depth; ++k) sum += (a[row * depth + k] - a_zero) * b[k];
+      y[row * columns + column] = result_of(static_cast<int32_t>(sum), column, op, args);
+    }
+  }
+  write_output(args, y);
+  apply_epilogue(op, args, Input::kFirstExtra);
+}
+
+void run_dynamic_quantize(const Operation&, const KernelArgs& args) {
+  const std::span x(args.in<float>(0), args.shapes.inputs[0].count());
+  float least = 0;
+  float greatest = 0;
+  for (const float value : x) {
+    if (value < least || std::isnan(value)) least = value;
+    if (value > greatest) greatest = value;
+  }
+  const prim::DynamicScale found(least, greatest);
+  std::ranges::transform(x, args.out<uint8_t>(0), [&](float value) {
+    return static_cast<uint8_t>(code_of(value / found.scale, found.zero_point, 0, 255));
+  });
+  *args.out<float>(1) = found.scale;
+  *args.out<uint8_t>(2) = found.zero_point;
+}
+
+}  // namespace oarlock::reference

@@ -1,0 +1,192 @@
+"""What docs/limits.md says. Each refusal comes within a small allowance of memory and CPU time."""
+
+import resource
+import subprocess
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper, parser
+
+import oarlock
+from models import build, parse
+from processes import PATIENCE, PROGRAM
+
+MEMORY_BYTES = 512 << 20
+CPU_SECONDS = 20
+
+
+def capped(folder, model, command="compile"):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+        resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+
+    (folder / "model.onnx").write_bytes(model)
+    options = ["-o", "model.oar"] if command == "compile" else ["--threads", "1"]
+    return subprocess.run(
+        [PROGRAM, command, "model.onnx", *options],
+        cwd=folder,
+        preexec_fn=cap,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+
+
+def graph(body, inputs="float[1] x", **weights):
+    return parse(f"({inputs}) => (float[?] y) {{ {body} }}", weights=weights)
+
+
+def length_field(tag, payload):
+    size, length = len(payload), b""
+    while size >= 128:
+        size, length = size >> 7, length + bytes([size & 127 | 128])
+    return bytes([tag << 3 | 2]) + length + bytes([size]) + payload
+
+
+def with_graph(contents):
+    return b"\x08\x0a" + length_field(8, b"\x10\x15") + length_field(7, contents)
+
+
+def nested_ifs(depth):
+    contents = b""
+    for _ in range(depth):
+        branch = length_field(1, b"then_branch") + length_field(6, contents)
+        contents = length_field(1, length_field(4, b"If") + length_field(5, branch))
+    return with_graph(contents)
+
+
+def functions(depth, body):
+    imports = 'opset_import: ["": 21, "custom": 1]'
+    text = f"<ir_version: 10, {imports}> g (float[1] x) => (float[1] y) {{ y = custom.F0(x) }}"
+    for i in range(depth + 1):
+        code = body.replace("NEXT", f"custom.F{i + 1}") if i < depth else "b = Neg(a)"
+        text += f'\n<domain: "custom", {imports}> F{i} (a) => (b) {{ {code} }}'
+    return parser.parse_model(text).SerializeToString()
+
+
+def with_initializer(tensor, field="initializer"):
+    model = helper.make_model(helper.make_graph([], "g", [], []))
+    getattr(model.graph, field).append(tensor)
+    return model.SerializeToString()
+
+
+def sparse(size):
+    values = numpy_helper.from_array(np.float32([1]), "w")
+    tensor = helper.make_sparse_tensor(values, numpy_helper.from_array(np.int64([0])), [size])
+    return with_initializer(tensor, "sparse_initializer")
+
+
+def ones(count):
+    return np.ones(count, np.int64)
+
+
+TOO_MUCH = {
+    "rank of an input": (
+        lambda: graph("y = Relu(x)", f"float[{', '.join('1' * 257)}] x"),
+        "value 'x': a tensor has 257 axes, but the limit is 256",
+    ),
+    "rank of a weight": (
+        lambda: with_initializer(helper.make_tensor("w", TensorProto.FLOAT, [1] * 257, [0])),
+        "tensor 'w': a tensor has 257 axes",
+    ),
+    "rank by Reshape": (
+        lambda: graph("y = Reshape(x, s)", s=ones(200_000)),
+        "(Reshape): a tensor has 200000 axes",
+    ),
+    "rank by Unsqueeze": (
+        lambda: graph("y = Unsqueeze(x, s)", s=np.arange(200_000)),
+        "(Unsqueeze): a tensor has 200001 axes",
+    ),
+    "rank by Expand": (
+        lambda: graph("y = Expand(x, s)", s=ones(200_000)),
+        "(Expand): a tensor has 200000 axes",
+    ),
+    "rank by a shape that is fed": (
+        lambda: graph("y = Reshape(x, s)", "float[1] x, int64[200000] s"),
+        "(Reshape): a tensor has 200000 axes",
+    ),
+    "rank that doubles": (
+        lambda: graph(
+            "".join(f"v{i + 1} = Gather(v{i}, v{i}) " for i in range(40)) + "y = Cast<to = 1>(v40)",
+            "int64[1, 1] v0",
+        ),
+        "(Gather): a tensor has 257 axes",
+    ),
+    "list of sizes": (
+        lambda: graph("y = Reshape(x, s)", "float[1] x, int64[9000000000] s"),
+        "input 's' lists 9000000000 sizes, but the limit is 1048576",
+    ),
+    "nested subgraphs": (lambda: nested_ifs(101), "nested more than 100 deep"),
+    "nested functions": (lambda: functions(100, "b = NEXT(a)"), "nested more than 100 deep"),
+    "function expansion": (
+        lambda: functions(60, "t = NEXT(a) b = NEXT(t)"),
+        "the function 'F0' expands to too large a graph",
+    ),
+    "nodes": (
+        lambda: with_graph(length_field(1, length_field(4, b"Abs")) * (2**20 + 1)),
+        "the limit is 1048576 nodes",
+    ),
+    "attributes": (
+        lambda: with_graph(length_field(1, length_field(5, b"") * 1025)),
+        "more than 1024 attributes",
+    ),
+    "size of a weight": (
+        lambda: with_initializer(TensorProto(name="w", data_type=1, dims=[2**40, 2**40])),
+        "tensor 'w': a tensor of shape [1099511627776, 1099511627776] is too large",
+    ),
+    "weight without its data": (
+        lambda: with_initializer(TensorProto(name="w", data_type=1, dims=[2**40])),
+        "needs 1099511627776 values of data, but there are 0",
+    ),
+    "sparse weight": (lambda: sparse(2**30 + 1), "the limit is 4 GiB for a model"),
+    "constant for the compiler": (
+        lambda: graph(
+            "e = Expand(one, n) s = ReduceMax(e) y = Reshape(x, s)", one=ones(1), n=ones(1) << 40
+        ),
+        "by way of int64[1099511627776], but the limit is 268435456 elements",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TOO_MUCH)
+def test_past_a_limit_the_model_is_refused(tmp_path, name):
+    make, message = TOO_MUCH[name]
+    result = capped(tmp_path, make())
+    assert result.returncode == 1
+    assert result.stderr.startswith("oarlock: model.onnx: ")
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"), [([2**40, 2**40], "too large"), ([2**20, 2**20], "out of memory")]
+)
+def test_a_result_that_cannot_be_held_fails_its_run(tmp_path, sizes, message):
+    model = graph("y = ConstantOfShape(s)", inputs="", s=np.int64(sizes))
+    result = capped(tmp_path, model, "run")
+    assert result.returncode == 1
+    assert message in result.stderr
+
+
+def test_folding_stops_before_constants_grow_without_end():
+    """Only compiled: what is left to `main` takes terabytes."""
+    tiles = "".join(f"v{i + 1} = Tile(v{i}, r) " for i in range(12))
+    model = graph(tiles + "y = Add(v12, x)", v0=np.float32([1, 2]), r=np.int64([10]))
+    prepare, _, main = oarlock.compile(model).text().partition("main(")
+    assert "float32[200000000]" in prepare
+    assert "float32[2000000000]" not in prepare
+    assert "float32[2000000000000]" in main
+
+
+def test_at_the_limits_a_model_works(tmp_path):
+    x = np.float32([3])
+    nodes = [
+        helper.make_node("Reshape", ["x", "s"], ["high"]),
+        helper.make_node("Neg", ["high"], ["negated"]),
+        helper.make_node("Flatten", ["negated"], ["y"]),
+    ]
+    for model in (
+        build(nodes, {"x": x}, ["y"], weights={"s": ones(256)}),
+        functions(99, "b = NEXT(a)"),
+    ):
+        oarlock.compile(model).save(tmp_path / "model.oar")
+        assert oarlock.Session(tmp_path / "model.oar").run({"x": x})["y"].item() == -3
