@@ -1,15 +1,18 @@
 """Quantised products become one integer kernel however they are spelled, and keep their meaning."""
 
+import os
+
 import numpy as np
 import pytest
 from onnx import helper
 
 import oarlock
 from both_ways import DEVICE
-from models import build, random
+from models import build, parse, random
 from operator_check import by_ort, by_reference
 from saved_files import reloaded
 
+GPU = os.environ.get("OARLOCK_TEST_DEVICE", "opencl:0")
 DEPTH, COLUMNS = 150, 37
 BYTES = [np.uint8, np.int8]
 
@@ -141,7 +144,7 @@ def test_a_product_that_is_also_used_unrounded_stays_in_floats():
         node("Max", "rounded product", "real"),
     ]
     model = between_q_and_dq(feeds["x"], quantized_weights(np.int8, True), middle)
-    check(model, feeds, by_reference(model, feeds)[0], ["integer_matmul", "map"])
+    check(model, feeds, by_reference(model, feeds)[0], ["integer_matmul"])
 
 
 def test_scales_along_the_depth_are_no_integer_product():
@@ -181,9 +184,65 @@ def test_operators_that_requantise(op_type):
     check(model, feeds, by_ort(model, feeds)[0], ["integer_matmul"])
 
 
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize("left", BYTES)
+def test_integer_product_to_float(left, has_bias):
+    feeds = {"x": codes(left, 2, 7, DEPTH)}
+    weights = quantized_weights(np.int8, True) | {"x_scale": np.float32(0.02), "x_zero": left(9)}
+    inputs = "x w x_scale w_scale x_zero w_zero" + " bias" * has_bias
+    layer = node("MatMulIntegerToFloat", inputs, "y", domain="com.microsoft")
+    a, b = feeds["x"].astype(int) - 9, weights["w"].astype(int) - weights["w_zero"]
+    expected = a @ b * (0.02 * weights["w_scale"]) + has_bias * weights["bias"]
+    model = build([layer], feeds, ["y"], weights=weights)
+    check(model, feeds, expected.astype(np.float32), ["integer_matmul"])
+
+
+def test_attention_projects_with_one_integer_kernel():
+    feeds = {"x": codes(np.uint8, 2, 9, 32)}
+    weights = {
+        "w": codes(np.uint8, 32, 96),
+        "bias": random(96),
+        "x_scale": np.float32(0.005),
+        "w_scale": np.float32(0.004),
+        "zero": np.uint8(125),
+    }
+    inputs = ["x", "w", "bias", "x_scale", "w_scale", "", "zero", "zero"]
+    layer = helper.make_node("QAttention", inputs, ["y"], domain="com.microsoft", num_heads=2)
+    model = build([layer], feeds, ["y"], weights=weights)
+    check(model, feeds, by_ort(model, feeds)[0], ["integer_matmul", "attention"])
+
+
+def test_one_session_multiplies_any_sizes_that_it_is_fed():
+    model = parse("""(int8[m, k] a, uint8[k, n] b, int8 a_zero, uint8[n] b_zero) => (y) {
+        y = MatMulInteger(a, b, a_zero, b_zero)
+    }""")
+    session = oarlock.Session(model, device=DEVICE)
+    for m, k, n in [(3, 5, 7), (0, 5, 7), (3, 0, 7), (3, 5, 0), (300, 600, 450), (1, 1, 1)]:
+        a, b, b_zero = codes(np.int8, m, k), codes(np.uint8, k, n), codes(np.uint8, n, seed=1)
+        feeds = {"a": a, "b": b, "a_zero": np.array(-128, np.int8), "b_zero": b_zero}
+        expected = (a + 128.0) @ (b - b_zero.astype(float))
+        np.testing.assert_array_equal(session.run(feeds)["y"], expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_a_gpu_keeps_the_whole_layer(is_dynamic):
+    weights = quantized_weights(np.uint8, True)
+    if is_dynamic:
+        feeds = {"x": random(5, DEPTH)}
+        model = dynamic_layer(weights, feeds["x"])
+    else:
+        feeds = {"x": codes(np.int8, 5, DEPTH)}
+        model = between_q_and_dq(feeds["x"], weights, [node("MatMul", "a b", "real")])
+    program = reloaded(oarlock.compile(model, device=GPU, strict=True))
+    (expected,) = by_reference(model, feeds)
+    np.testing.assert_allclose(oarlock.Session(program).run(feeds)["y"], expected, 1e-4, 1e-4)
+
+
 def test_weights_scales_and_zero_points_can_be_updated():
     feeds = {"x": random(6, DEPTH)}
-    session = oarlock.Session(dynamic_layer(quantized_weights(np.uint8, True), feeds["x"]))
+    model = dynamic_layer(quantized_weights(np.uint8, True), feeds["x"])
+    session = oarlock.Session(model, weights={})
     changes = quantized_weights(np.uint8, True, seed=1)
     session.update_weights(changes)
     (expected,) = by_reference(dynamic_layer(changes, feeds["x"]), feeds)

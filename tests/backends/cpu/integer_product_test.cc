@@ -2,6 +2,7 @@
 // convolutions ask of its product.
 #include <cmath>
 
+#include "backends/cpu/integer/byte_dot.h"
 #include "backends/cpu/integer/byte_product.h"
 #include "program/primitives/integer.h"
 #include "tests/backends/suite/product_cases.h"
@@ -119,6 +120,75 @@ TEST(DynamicQuantize, MatchesTheReference) {
   }
 }
 
+// Where a quotient that is one bit off would give another code.
+TEST(DynamicQuantize, DividesExactlyNextToTies) {
+  constexpr int kNeighbours = 5;
+  Random random(8);
+  for (int trial = 0; trial < 100; ++trial) {
+    const double magnitude = random.pick({1e-37, 1e-17, 1.0, 1.0, 1.0, 1e19, 1e38});
+    const Tensor x = random.tensor(kFloat32, {255 * kNeighbours + 1}, magnitude, 2 * magnitude);
+    float* values = x.data<float>();
+    const float scale = *values++ / 255;
+    for (int code = 0; code < 255; ++code) {
+      float value = std::nextafter(std::nextafter((code + 0.5F) * scale, 0.0F), 0.0F);
+      for (int i = 0; i < kNeighbours; ++i, value = std::nextafter(value, INFINITY))
+        *values++ = value;
+    }
+    ASSERT_TRUE(matches_everywhere({&prim::kDynamicQuantize}, {x}, {}, {}, 0)) << scale;
+  }
+}
+
+// A processor with a dot product never picks the widened tiles itself.
+std::vector<cpu::ByteProduct> products_of_every_kind() {
+  std::vector<cpu::ByteProduct> products;
+  for (const cpu::Isa isa : cpu::available_isas()) {
+    products.emplace_back(isa);
+    if (cpu::has_byte_dot(isa)) products.emplace_back(isa, cpu::widened_tiles(isa));
+  }
+  return products;
+}
+
+void multiply(cpu::ByteProduct& product, const cpu::gemm::ProductSize& size, const cpu::ByteRows& a,
+              const Tensor& weights, const cpu::ByteTarget& target) {
+  product.prepare(size, 1);
+  ASSERT_EQ(product.partition().blocks(), 1);
+  const Tensor scratch = Tensor::allocate(kUInt8, {static_cast<int64_t>(product.scratch_bytes())});
+  product.multiply(a, {weights.data<int8_t>()}, target, product.partition().block(0),
+                   scratch.data());
+}
+
+int8_t weight_at(const Tensor& weights, int64_t k, int64_t n) {
+  return weights
+      .data<int8_t>()[((n / 16 * weights.layout.dim(1) + k / 4) * 16 + n % 16) * 4 + k % 4];
+}
+
+TEST(ByteProduct, EveryKindOfTileIsExact) {
+  Random random(9);
+  for (const int64_t rows : {1, 4, 5, 15, 32, 47}) {
+    const int64_t depth = random.integer(125, 140), columns = random.integer(33, 120);
+    const Tensor left = random.tensor(kUInt8, {rows, depth}, 0, 255);
+    const Tensor weights =
+        random.tensor(kInt8, {ceil_div(columns, 16), ceil_div(depth, 4), 16, 4}, -128, 127);
+    const cpu::ByteRows a{.data = left.data<uint8_t>(),
+                          .row_stride = depth,
+                          .length = depth,
+                          .zero_point = random.pick({0, 77, 255})};
+    std::vector<int32_t> expected(rows * columns);
+    for (int64_t i = 0; i < rows * columns; ++i) {
+      for (int64_t k = 0; k < depth; ++k) {
+        expected[i] +=
+            (a.data[i / columns * depth + k] - a.zero_point) * weight_at(weights, k, i % columns);
+      }
+    }
+    for (cpu::ByteProduct& product : products_of_every_kind()) {
+      std::vector<int32_t> sums(expected.size());
+      multiply(product, {1, rows, columns, depth}, a, weights,
+               {.sums = sums.data(), .row_stride = columns});
+      EXPECT_EQ(sums, expected) << product.method() << " on " << rows << " rows";
+    }
+  }
+}
+
 // Rows of 30 runs of 21, some of them padding, cross a slice in the middle of a run.
 TEST(ByteProduct, ReadsRunsThroughATableAndAddsAResidual) {
   constexpr int64_t kRows = 35, kColumns = 37, kLength = 21, kSegments = 30;
@@ -136,24 +206,18 @@ TEST(ByteProduct, ReadsRunsThroughATableAndAddsAResidual) {
   for (const bool rounds_product : {true, false}) {
     std::vector<uint8_t> expected;
     for (int64_t i = 0; i < kRows * kColumns; ++i) {
-      const int64_t n = i % kColumns;
       int32_t sum = 0;
       for (int64_t k = 0; k < kDepth; ++k) {
         const uint8_t* run = table[k / kLength * kRows + i / kColumns];
         const int32_t a = run ? static_cast<int8_t>(run[2 + k % kLength]) - kZero : 0;
-        sum += a * weights.data<int8_t>()[((n / 16 * kGroups + k / 4) * 16 + n % 16) * 4 + k % 4];
+        sum += a * weight_at(weights, k, i % kColumns);
       }
       float x = static_cast<float>(sum) * scale;
       if (rounds_product) x = std::clamp(std::nearbyint(x), -100.0F, 155.0F);
       x = x * 0.5F + static_cast<float>(others.data<int8_t>()[i] - 3) * 0.25F;
       expected.push_back(static_cast<uint8_t>(std::clamp(std::nearbyint(x) + 20, 20.0F, 255.0F)));
     }
-    for (const cpu::Isa isa : cpu::available_isas()) {
-      cpu::ByteProduct product(isa);
-      product.prepare({1, kRows, kColumns, kDepth}, 1);
-      ASSERT_EQ(product.partition().blocks(), 1);
-      const Tensor scratch =
-          Tensor::allocate(kUInt8, {static_cast<int64_t>(product.scratch_bytes())});
+    for (cpu::ByteProduct& product : products_of_every_kind()) {
       std::vector<uint8_t> codes(expected.size());
       const cpu::ByteRows a{.length = kLength,
                             .segments = kSegments,
@@ -173,9 +237,8 @@ TEST(ByteProduct, ReadsRunsThroughATableAndAddsAResidual) {
                                                 .product_scale = 0.5F,
                                                 .rounds_product = rounds_product,
                                                 .rounding = {20, 20, 255}}};
-      product.multiply(a, {weights.data<int8_t>()}, target, product.partition().block(0),
-                       scratch.data());
-      EXPECT_EQ(codes, expected) << name_of(isa);
+      multiply(product, {1, kRows, kColumns, kDepth}, a, weights, target);
+      EXPECT_EQ(codes, expected) << product.method();
     }
   }
 }

@@ -9,6 +9,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/integer/byte_tiles-inl.h"
+#include "backends/cpu/integer/partial_bytes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::HWY_NAMESPACE {
@@ -16,50 +17,82 @@ namespace {
 
 // Four vectors of floats make one of codes.
 constexpr int64_t kCodeLanes = 4 * kLanes;
-// Adding this to a small float rounds it to nearest even, and leaves the integer in its low bits.
+// Adding this to a small float rounds it to nearest even.
 constexpr float kRounder = 0x1.8p23F;
-constexpr int32_t kRounderBits = 0x4B400000;
+
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+using CodeTag = hn::Repartition<uint8_t, IntTag>;
+
+// Each lane plus `shift`, saturated to uint8. x86 packs within each 128 bits, which mixes them up.
+HWY_INLINE hn::Vec<CodeTag> PackShifted(const Int32s (&x)[4], int16_t shift) {
+  const hn::Repartition<int16_t, IntTag> tag;
+  using Words = hn::Vec<decltype(tag)>;
+  const Words by = hn::Set(tag, shift);
+#if HWY_TARGET == HWY_AVX3
+  HWY_ALIGN static constexpr int32_t kOrder[] = {0, 4, 8,  12, 1, 5, 9,  13,
+                                                 2, 6, 10, 14, 3, 7, 11, 15};
+  const Words low = hn::SaturatedAdd(Words{_mm512_packs_epi32(x[0].raw, x[1].raw)}, by);
+  const Words high = hn::SaturatedAdd(Words{_mm512_packs_epi32(x[2].raw, x[3].raw)}, by);
+  const Int32s mixed{_mm512_packus_epi16(low.raw, high.raw)};
+#else
+  HWY_ALIGN static constexpr int32_t kOrder[] = {0, 4, 1, 5, 2, 6, 3, 7};
+  const Words low = hn::SaturatedAdd(Words{_mm256_packs_epi32(x[0].raw, x[1].raw)}, by);
+  const Words high = hn::SaturatedAdd(Words{_mm256_packs_epi32(x[2].raw, x[3].raw)}, by);
+  const Int32s mixed{_mm256_packus_epi16(low.raw, high.raw)};
+#endif
+  return hn::BitCast(CodeTag(), hn::TableLookupLanes(mixed, hn::SetTableIndices(kInts, kOrder)));
+}
+
+// To nearest even. NaN, and whatever int32 cannot hold, gives its least value.
+HWY_INLINE Int32s NearestOrLeast(Floats x) {
+#if HWY_TARGET == HWY_AVX3
+  return Int32s{_mm512_cvtps_epi32(x.raw)};
+#else
+  return Int32s{_mm256_cvtps_epi32(x.raw)};
+#endif
+}
+#endif
 
 class Rounder {
  public:
   HWY_INLINE explicit Rounder(const Rounding& rounding)
       : lower_(Splat(static_cast<float>(rounding.lower - rounding.zero_point))),
         upper_(Splat(static_cast<float>(rounding.upper - rounding.zero_point))),
-        shift_(hn::Set(kInts, rounding.zero_point - rounding.lower - kRounderBits)),
+        shift_(static_cast<int16_t>(rounding.zero_point - rounding.lower)),
         lowest_code_(static_cast<uint8_t>(rounding.lower)) {}
 
-  // The code minus the zero point.
-  HWY_INLINE Floats Centered(Floats x) const { return hn::Sub(Rounded(x), Splat(kRounder)); }
+  // The code minus the zero point. On every target, Max() gives its second operand if the first is
+  // a quiet NaN.
+  HWY_INLINE Floats Centered(Floats x) const {
+    return hn::Sub(hn::Add(hn::Min(hn::Max(x, lower_), upper_), Splat(kRounder)), Splat(kRounder));
+  }
 
-  // Counted from the lowest code, those of both types fit an unsigned byte.
-  HWY_INLINE void Store(const Floats (&x)[4], uint8_t* codes) const {
+  // The first `count` codes, which end in the last vector. Counted from the lowest code, those of
+  // both types fit an unsigned byte.
+  template <int kVectors>
+  HWY_INLINE void Store(const Floats (&x)[kVectors], uint8_t* codes,
+                        int64_t count = kCodeLanes) const {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    // Saturation is the lower bound.
     Int32s steps[4];
-    OARLOCK_EACH(i, 4) steps[i] = hn::Add(BitsOf(Rounded(x[i])), shift_);
-#if HWY_TARGET == HWY_AVX2
-    const __m256i mixed = _mm256_packus_epi16(_mm256_packs_epi32(steps[0].raw, steps[1].raw),
-                                              _mm256_packs_epi32(steps[2].raw, steps[3].raw));
-    const hn::Repartition<uint8_t, IntTag> bytes;
-    const hn::Vec<decltype(bytes)> ordered{
-        _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
-    hn::StoreU(hn::Add(ordered, hn::Set(bytes, lowest_code_)), bytes, codes);
+    OARLOCK_EACH(i, 4) steps[i] = i < kVectors ? NearestOrLeast(AtMost(x[i], upper_)) : steps[0];
+    const CodeTag bytes;
+    StoreFirstOf(hn::Add(PackShifted(steps, shift_), hn::Set(bytes, lowest_code_)), bytes, codes,
+                 count);
 #else
     const hn::Rebind<uint8_t, IntTag> bytes;
-    OARLOCK_EACH(i, 4) {
-      hn::StoreU(hn::Add(hn::DemoteTo(bytes, steps[i]), hn::Set(bytes, lowest_code_)), bytes,
-                 codes + i * kLanes);
+    OARLOCK_EACH(i, kVectors) {
+      const Int32s steps = hn::Add(hn::ConvertTo(kInts, Centered(x[i])), hn::Set(kInts, shift_));
+      StoreFirstOf(hn::Add(hn::DemoteTo(bytes, steps), hn::Set(bytes, lowest_code_)), bytes,
+                   codes + i * kLanes, i + 1 < kVectors ? kLanes : count - i * kLanes);
     }
 #endif
   }
 
  private:
-  // On every target, Max() gives its second operand if the first is a quiet NaN.
-  HWY_INLINE Floats Rounded(Floats x) const {
-    return hn::Add(hn::Min(hn::Max(x, lower_), upper_), Splat(kRounder));
-  }
-
   Floats lower_;
   Floats upper_;
-  Int32s shift_;
+  int16_t shift_;
   uint8_t lowest_code_;
 };
 
@@ -132,8 +165,15 @@ void finish_floats(const SumBlock sums, const Columns& columns, bool has_offsets
   }
 }
 
-template <bool kHasResidual>
-void finish_codes(const SumBlock sums, const Columns& columns, const ByteTarget& target) {
+// At most kCodeLanes columns, from `at` on.
+template <bool kHasResidual, int kVectors = 4>
+void finish_codes(const SumBlock sums, const Columns& columns, const ByteTarget& target,
+                  int64_t at) {
+  const int64_t count = std::min(sums.columns - at, kCodeLanes);
+  if constexpr (kVectors > 1) {
+    if (count <= (kVectors - 1) * kLanes)
+      return finish_codes<kHasResidual, kVectors - 1>(sums, columns, target, at);
+  }
   const ByteResidual residual = target.residual;
   const Rounder own(target.rounding);
   const Rounder last(kHasResidual ? residual.rounding : target.rounding);
@@ -141,29 +181,26 @@ void finish_codes(const SumBlock sums, const Columns& columns, const ByteTarget&
   const uint8_t flip = residual.is_signed ? 0x80 : 0;
   const int64_t stride = target.row_stride;
   uint8_t* const codes = target.codes;
-  uint8_t partial[kCodeLanes] = {};
   for (int64_t row = 0; row < sums.rows; ++row) {
     const int32_t* from = sums.data + row * sums.row_stride;
-    const int64_t start = (sums.row + row) * stride + sums.column;
-    for (int64_t at = 0; at < sums.columns; at += kCodeLanes) {
-      const int64_t count = sums.columns - at;
-      Floats x[4];
-      OARLOCK_EACH(i, 4) x[i] = columns.Real(from, at + i * kLanes);
-      if constexpr (kHasResidual) {
-        const uint8_t* others = residual.data + start + at;
-        if (count < kCodeLanes) others = std::copy_n(others, count, partial) - count;
-        OARLOCK_EACH(i, 4) {
-          const auto code = hn::Xor(hn::LoadU(bytes, others + i * kLanes), hn::Set(bytes, flip));
-          const Int32s other =
-              hn::Sub(hn::PromoteTo(kInts, code), hn::Set(kInts, residual.zero_point + flip));
-          if (residual.rounds_product) x[i] = own.Centered(x[i]);
-          x[i] = hn::Add(hn::Mul(x[i], Splat(residual.product_scale)),
-                         hn::Mul(hn::ConvertTo(kFloats, other), Splat(residual.scale)));
-        }
+    const int64_t start = (sums.row + row) * stride + sums.column + at;
+    Floats x[kVectors];
+    OARLOCK_EACH(i, kVectors) x[i] = columns.Real(from, at + i * kLanes);
+    if constexpr (kHasResidual) {
+      if (residual.rounds_product) {
+        OARLOCK_EACH(i, kVectors) x[i] = own.Centered(x[i]);
       }
-      last.Store(x, count < kCodeLanes ? partial : codes + start + at);
-      if (count < kCodeLanes) std::copy_n(partial, count, codes + start + at);
+      OARLOCK_EACH(i, kVectors) {
+        const uint8_t* others = residual.data + start + i * kLanes;
+        const auto code = i + 1 < kVectors ? hn::LoadU(bytes, others)
+                                           : LoadFirstOf(bytes, others, count - i * kLanes);
+        const Int32s other = hn::Sub(hn::PromoteTo(kInts, hn::Xor(code, hn::Set(bytes, flip))),
+                                     hn::Set(kInts, residual.zero_point + flip));
+        x[i] = hn::Add(hn::Mul(x[i], Splat(residual.product_scale)),
+                       hn::Mul(hn::ConvertTo(kFloats, other), Splat(residual.scale)));
+      }
     }
+    last.Store(x, codes + start, count);
   }
 }
 
@@ -184,10 +221,10 @@ void finish(const SumBlock& sums, const ByteTarget& target) {
                   target.row_stride);
     } else if (!target.codes) {
       finish_floats(strip, columns, target.offsets.data != nullptr);
-    } else if (target.residual.data) {
-      finish_codes<true>(strip, columns, target);
     } else {
-      finish_codes<false>(strip, columns, target);
+      const auto finish_some = target.residual.data ? finish_codes<true> : finish_codes<false>;
+      for (int64_t at = 0; at < strip.columns; at += kCodeLanes)
+        finish_some(strip, columns, target, at);
     }
   }
 }
@@ -207,19 +244,6 @@ void subtract_zero_points(const SumBlock& sums, const int32_t* row_sums,
       }
     }
   }
-}
-
-int32_t sum_bytes(const uint8_t* bytes, int64_t count, uint8_t flip) {
-  const hn::ScalableTag<uint8_t> tag;
-  const hn::ScalableTag<uint64_t> wide;
-  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
-  auto sums = hn::Zero(wide);
-  int64_t k = 0;
-  for (; k + lanes <= count; k += lanes)
-    sums = hn::Add(sums, hn::SumsOf8(hn::Xor(hn::LoadU(tag, bytes + k), hn::Set(tag, flip))));
-  uint64_t sum = hn::GetLane(hn::SumOfLanes(wide, sums));
-  for (; k < count; ++k) sum += bytes[k] ^ flip;
-  return static_cast<int32_t>(sum);
 }
 
 void widen_range(const float* x, int64_t count, FloatRange& range) {
@@ -251,27 +275,44 @@ void widen_range(const float* x, int64_t count, FloatRange& range) {
       HorizontalMax(hn::Max(hn::Max(greatest[0], greatest[1]), hn::Max(greatest[2], greatest[3])));
 }
 
-void quantize(const float* x, int64_t count, float scale, const Rounding& rounding,
-              uint8_t* codes) {
-  const Rounder rounder(rounding);
-  const int64_t whole = count / kCodeLanes * kCodeLanes;
-  Floats scaled[4];
-  for (int64_t at = 0; at < whole; at += kCodeLanes) {
-    OARLOCK_EACH(i, 4) scaled[i] = hn::Div(LoadFloats(x + at + i * kLanes), Splat(scale));
-    rounder.Store(scaled, codes + at);
+// With the rounded reciprocal, one step of fused multiply-adds gives the correctly rounded quotient
+// in a fifth of a division's time, so long as nothing overflows or underflows.
+template <bool kByReciprocal>
+HWY_INLINE void quantize_vectors(const float* x, float scale, float reciprocal,
+                                 const Rounder& rounder, uint8_t* codes) {
+  Floats quotients[4];
+  OARLOCK_EACH(i, 4) {
+    const Floats values = LoadFloats(x + i * kLanes);
+    if constexpr (kByReciprocal) {
+      const Floats near = hn::Mul(values, Splat(reciprocal));
+      quotients[i] = hn::MulAdd(hn::NegMulAdd(near, Splat(scale), values), Splat(reciprocal), near);
+    } else {
+      quotients[i] = hn::Div(values, Splat(scale));
+    }
   }
-  if (whole == count) return;
+  rounder.Store(quotients, codes);
+}
+
+void quantize(const float* x, int64_t count, float scale, uint8_t zero_point, uint8_t* codes) {
+  const Rounder rounder({zero_point});
+  const float reciprocal = 1 / scale;
+  int64_t at = 0;
+  if (HWY_NATIVE_FMA && scale > 0x1p-60F && scale < 0x1p60F) {
+    for (; at + kCodeLanes <= count; at += kCodeLanes)
+      quantize_vectors<true>(x + at, scale, reciprocal, rounder, codes + at);
+  }
+  for (; at + kCodeLanes <= count; at += kCodeLanes)
+    quantize_vectors<false>(x + at, scale, reciprocal, rounder, codes + at);
+  if (at == count) return;
   float last[kCodeLanes] = {};
   uint8_t last_codes[kCodeLanes];
-  std::copy(x + whole, x + count, last);
-  OARLOCK_EACH(i, 4) scaled[i] = hn::Div(LoadFloats(last + i * kLanes), Splat(scale));
-  rounder.Store(scaled, last_codes);
-  std::copy_n(last_codes, count - whole, codes + whole);
+  std::copy(x + at, x + count, last);
+  quantize_vectors<false>(last, scale, reciprocal, rounder, last_codes);
+  std::copy_n(last_codes, count - at, codes + at);
 }
 
 constexpr ByteLoops kByteLoops{.finish = finish,
                                .subtract_zero_points = subtract_zero_points,
-                               .sum_bytes = sum_bytes,
                                .widen_range = widen_range,
                                .quantize = quantize};
 

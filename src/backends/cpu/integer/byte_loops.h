@@ -33,15 +33,11 @@ struct ByteLoops {
   void (*subtract_zero_points)(const SumBlock& sums, const int32_t* row_sums,
                                PerColumn<int32_t> zero_points);
 
-  // Of the bytes, each xored with `flip`, as uint8.
-  int32_t (*sum_bytes)(const uint8_t* bytes, int64_t count, uint8_t flip);
-
   // Widens `range` to hold the values too.
   void (*widen_range)(const float* x, int64_t count, FloatRange& range);
 
-  // codes = rounding(x / scale).
-  void (*quantize)(const float* x, int64_t count, float scale, const Rounding& rounding,
-                   uint8_t* codes);
+  // The uint8 codes of x, with the prim::DynamicScale of a range that holds it.
+  void (*quantize)(const float* x, int64_t count, float scale, uint8_t zero_point, uint8_t* codes);
 };
 
 ByteLoops byte_loops(Isa isa);

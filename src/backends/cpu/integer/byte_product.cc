@@ -1,7 +1,6 @@
 #include "backends/cpu/integer/byte_product.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "backends/cpu/integer/byte_dot.h"
 #include "program/primitives/quantized.h"
@@ -31,27 +30,6 @@ bool has_nonzero(PerColumn<int32_t> values, const gemm::Block& block) {
   return any != 0;
 }
 
-// The bytes [start, start + count) of a row. They are put together in `gathered` if they must be.
-const uint8_t* bytes_of(const ByteRows& a, int64_t row, int64_t start, int64_t count,
-                        uint8_t* gathered) {
-  if (count == 0) return gathered;
-  if (!a.table) return a.data + row * a.row_stride + start;
-  const int64_t segment = start == 0 ? 0 : start / a.length;
-  const uint8_t* const* entry = a.table + segment * a.table_stride + row;
-  int64_t skipped = start - segment * a.length;
-  if (*entry && skipped + count <= a.length) return *entry + a.offset + skipped;
-  for (int64_t done = 0;; entry += a.table_stride, skipped = 0) {
-    const int64_t length = std::min(a.length - skipped, count - done);
-    if (*entry) {
-      std::memcpy(gathered + done, *entry + a.offset + skipped, length);
-    } else {
-      std::memset(gathered + done, a.zero_point, length);
-    }
-    done += length;
-    if (done == count) return gathered;
-  }
-}
-
 }  // namespace
 
 struct ByteProduct::Job {
@@ -68,8 +46,13 @@ struct ByteProduct::Job {
   bool sums_rows;
 };
 
-ByteProduct::ByteProduct(Isa isa)
-    : tiles_(tiles_for(isa)), loops_(byte_loops(isa)), kernels_(gemm::micro_kernels(isa)) {
+ByteProduct::ByteProduct(Isa isa) : ByteProduct(isa, tiles_for(isa)) {}
+
+ByteProduct::ByteProduct(Isa isa, const ByteTiles& tiles)
+    : tiles_(tiles),
+      packing_(byte_packing(isa)),
+      loops_(byte_loops(isa)),
+      kernels_(gemm::micro_kernels(isa)) {
   kernels_.tile_rows = tiles_.rows;
   kernels_.tile_columns = tiles_.columns;
 }
@@ -84,12 +67,12 @@ void ByteProduct::prepare(const gemm::ProductSize& size, int threads) {
   const int64_t most_depth = rows <= kFewByteRows ? kMostDepthOfFewRows : kMostDepth;
   depth_ = size.depth;
   const int64_t some_depth = std::max<int64_t>(depth_, 1);
-  slice_depth_ = round_up(ceil_div(some_depth, ceil_div(some_depth, most_depth)), 32);
+  slice_depth_ = round_up(ceil_div(some_depth, ceil_div(some_depth, most_depth)),
+                          kLineBytes / tiles_.element_bytes);
   row_bytes_ = slice_depth_ * tiles_.element_bytes;
   const int64_t waiting_columns = depth_ > slice_depth_ ? kMostWaitingColumns : kStripColumns;
 
   scratch_ = {};
-  gathered_ = scratch_.add<uint8_t>(slice_depth_);
   left_ = scratch_.add<std::byte>((rows + 1) * row_bytes_ + kLineBytes);
   row_sums_ = scratch_.add<int32_t>(rows);
   sums_ = scratch_.add<int32_t>((rows + 1) * waiting_columns);
@@ -127,6 +110,9 @@ void ByteProduct::multiply_columns(const Job& job, int64_t first, int64_t count)
                   .rows = rows + (job.multiplies_zero_point ? 1 : 0),
                   .panel_stride = round_up(depth_, kByteGroup) * kPanel,
                   .scratch = tile_scratch_.in(job.scratch)};
+  const auto right_at = [&](int64_t start, int64_t column) {
+    return job.b.data + column / kPanel * slice.panel_stride + start * kPanel;
+  };
   for (int64_t start = 0; start == 0 || start < depth_; start += slice_depth_) {
     const int64_t depth = std::min(slice_depth_, depth_ - start);
     pack_rows(job, start, depth);
@@ -135,7 +121,10 @@ void ByteProduct::multiply_columns(const Job& job, int64_t first, int64_t count)
     slice.sums = sums_.in(job.scratch);
     for (int64_t column = first; column < first + count; column += kStripColumns) {
       const int64_t columns = std::min(kStripColumns, first + count - column);
-      slice.right = job.b.data + column / kPanel * slice.panel_stride + start * kPanel;
+      slice.right = right_at(start, column);
+      slice.next_right = column + columns < first + count ? right_at(start, column + columns)
+                         : start + depth < depth_         ? right_at(start + depth, first)
+                                                          : right_at(0, first + count);
       slice.panels = ceil_div(columns, kPanel);
       if (column == first && tiles_.begin) tiles_.begin(slice);
       tiles_.multiply(slice);
@@ -146,18 +135,36 @@ void ByteProduct::multiply_columns(const Job& job, int64_t first, int64_t count)
 }
 
 void ByteProduct::pack_rows(const Job& job, int64_t start, int64_t count) const {
-  uint8_t* gathered = gathered_.in(job.scratch);
+  const ByteRows& a = job.a;
+  const int64_t rows = job.block.rows;
+  const auto pack = [&](const ByteRuns& runs, int64_t row, int64_t at) {
+    (tiles_.element_bytes == 1 ? packing_.to_bytes : packing_.to_words)(
+        runs, tiles_.neutral_code < 0 ? job.zero_point : tiles_.neutral_code,
+        left_.in(job.scratch) + row * row_bytes_ + at * tiles_.element_bytes, row_bytes_);
+  };
+  const auto zeros = [&](int64_t height, int64_t length) {
+    return ByteRuns{.rows = height, .length = length, .zero_point = job.zero_point};
+  };
   int32_t* row_sums = row_sums_.in(job.scratch);
-  std::byte* packed = left_.in(job.scratch);
-  for (int64_t row = 0; row < job.block.rows; ++row, packed += row_bytes_) {
-    const uint8_t* bytes = bytes_of(job.a, row, start, count, gathered);
-    tiles_.pack_row(bytes, count, job.flip, job.zero_point, packed);
-    if (!job.sums_rows) continue;
-    const int64_t sum = loops_.sum_bytes(bytes, count, job.flip) - count * job.zero_point;
-    row_sums[row] = static_cast<int32_t>((start > 0 ? row_sums[row] : 0) + sum);
+  if (job.sums_rows && start == 0) std::fill_n(row_sums, rows, 0);
+  for (int64_t done = 0; done < count;) {
+    const int64_t skipped = (start + done) % a.length;
+    ByteRuns runs = zeros(rows, std::min(a.length - skipped, count - done));
+    runs.flip = job.flip;
+    if (a.table) {
+      runs.table = a.table + (start + done) / a.length * a.table_stride;
+      runs.offset = a.offset + skipped;
+    } else {
+      runs.data = a.data + skipped;
+      runs.row_stride = a.row_stride;
+    }
+    pack(runs, 0, done);
+    if (job.sums_rows) packing_.add_up(runs, row_sums);
+    done += runs.length;
   }
-  std::memset(gathered, job.zero_point, count);
-  tiles_.pack_row(gathered, count, 0, job.zero_point, packed);
+  const int64_t filled = round_up(count, kPackedDepthUnit);
+  if (filled > count) pack(zeros(rows, filled - count), 0, count);
+  pack(zeros(1, filled), rows, 0);
 }
 
 void ByteProduct::finish_strip(const Job& job, int32_t* sums, int64_t column,

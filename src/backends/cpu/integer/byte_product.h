@@ -7,13 +7,16 @@
 #include "backends/cpu/gemm/scratch.h"
 #include "backends/cpu/integer/byte_loops.h"
 #include "backends/cpu/integer/byte_operands.h"
+#include "backends/cpu/integer/byte_packing.h"
 #include "backends/cpu/integer/byte_tiles.h"
 
 namespace oarlock::cpu {
 
 class ByteProduct {
  public:
+  // With the quickest tiles that the processor has.
   explicit ByteProduct(Isa isa);
+  ByteProduct(Isa isa, const ByteTiles& tiles);
 
   // For the names of kernels: "dot", "widened" or "portable".
   std::string_view method() const { return tiles_.method; }
@@ -42,6 +45,7 @@ class ByteProduct {
   void finish_strip(const Job& job, int32_t* sums, int64_t column, int64_t columns) const;
 
   ByteTiles tiles_;
+  BytePacking packing_;
   ByteLoops loops_;
   gemm::MicroKernels kernels_;
 
@@ -50,7 +54,6 @@ class ByteProduct {
   int64_t row_bytes_ = 0;
   gemm::Partition partition_;
   gemm::ScratchLayout scratch_;
-  gemm::ScratchPart<uint8_t> gathered_;
   gemm::ScratchPart<std::byte> left_;
   gemm::ScratchPart<int32_t> row_sums_;
   gemm::ScratchPart<int32_t> sums_;

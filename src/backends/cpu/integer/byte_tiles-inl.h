@@ -26,13 +26,19 @@ HWY_INLINE void StoreSums(Int32s sums, int32_t* to, bool accumulate) {
   hn::StoreU(accumulate ? hn::Add(sums, hn::LoadU(kInts, to)) : sums, kInts, to);
 }
 
+// The address of a panel, which after the slice's last is the first of the next slice.
+HWY_INLINE uintptr_t panel_ahead(const ByteSlice& slice, int64_t panel) {
+  return reinterpret_cast<uintptr_t>(panel < slice.panels ? slice.right + panel * slice.panel_stride
+                                                          : slice.next_right);
+}
+
 // Fetches the panels that come next into the second-level cache, a share before each tile. They
 // need not exist.
 class Lookahead {
  public:
   Lookahead() = default;
   Lookahead(const ByteSlice& slice, int64_t first_panel, int64_t panels, int64_t tiles)
-      : line_(reinterpret_cast<uintptr_t>(slice.right) + first_panel * slice.panel_stride),
+      : line_(panel_ahead(slice, first_panel)),
         end_(line_ + slice.groups * kGroupBytes),
         panel_stride_(slice.panel_stride),
         panels_(panels),

@@ -26,7 +26,8 @@ struct ByteSlice {
   const int8_t* right = nullptr;
   int64_t panel_stride = 0;
   int64_t panels = 0;
-  int32_t* sums = nullptr;  // [rows + 1, kStripColumns]
+  const int8_t* next_right = nullptr;  // That of the slice after this one. It need not exist.
+  int32_t* sums = nullptr;             // [rows + 1, kStripColumns]
   bool accumulate = false;
   std::byte* scratch = nullptr;
 };
@@ -40,9 +41,6 @@ struct ByteTiles {
   // the sums are off by those of the row of the zero point.
   int32_t neutral_code = 0;
 
-  // Packs `count` bytes that are uint8 codes once xored with `flip`, as `zero_point` is already.
-  void (*pack_row)(const uint8_t* bytes, int64_t count, uint8_t flip, uint8_t zero_point,
-                   std::byte* row) = nullptr;
   // Null if none is needed. Enough for any smaller slice too.
   size_t (*scratch_bytes)(int64_t rows, int64_t groups) = nullptr;
   // Optional. Called once the rows are packed, before their first strip.

@@ -17,21 +17,15 @@ constexpr int kRows = HWY_TARGET == HWY_SCALAR ? 2 : 6;
 constexpr int kPanels = HWY_TARGET == HWY_AVX3 ? 4 : 1;
 constexpr uint8_t kNeutralCode = kByteDotIsSigned ? 0x80 : 0;
 
-void pack_row(const uint8_t* bytes, int64_t count, uint8_t flip, uint8_t zero_point,
-              std::byte* row) {
-  const hn::CappedTag<uint8_t, 32> tag;
-  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
-  auto* to = reinterpret_cast<uint8_t*>(row);
-  flip ^= kNeutralCode;
-  int64_t k = 0;
-  for (; k + lanes <= count; k += lanes)
-    hn::StoreU(hn::Xor(hn::LoadU(tag, bytes + k), hn::Set(tag, flip)), tag, to + k);
-  for (; k < count; ++k) to[k] = bytes[k] ^ flip;
-  for (; k % kPackedDepthUnit != 0; ++k) to[k] = zero_point ^ kNeutralCode;
-}
+// What a tile fetches into the second-level cache, a step for each group. All at once, the fetches
+// would queue up and stall it.
+struct Fetch {
+  uintptr_t address;
+  int64_t step;
+};
 
 template <int R, int P>
-HWY_INLINE void multiply_tile(const ByteSlice& slice, int64_t row, int64_t panel) {
+HWY_INLINE void multiply_tile(const ByteSlice& slice, int64_t row, int64_t panel, Fetch fetch) {
   constexpr int kVectors = P * kPanelVectors;
   const std::byte* left = slice.left + row * slice.row_bytes;
   const int8_t* right = slice.right + panel * slice.panel_stride;
@@ -41,6 +35,8 @@ HWY_INLINE void multiply_tile(const ByteSlice& slice, int64_t row, int64_t panel
   Int32s sums[R][kVectors];
   OARLOCK_EACH(r, R) OARLOCK_EACH(v, kVectors) sums[r][v] = hn::Zero(kInts);
   for (int64_t groups = slice.groups; groups > 0; --groups, left += 4, right += kGroupBytes) {
+    __builtin_prefetch(reinterpret_cast<const void*>(fetch.address), 0, 2);
+    fetch.address += fetch.step;
     Int32s b[kVectors];
     OARLOCK_EACH(v, kVectors) {
       b[v] = LoadWords(right + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes * 4);
@@ -56,23 +52,26 @@ HWY_INLINE void multiply_tile(const ByteSlice& slice, int64_t row, int64_t panel
   }
 }
 
+// The tiles take turns to fetch the panels that come next, each a part of one.
 template <int P, int R = kRows>
-void multiply_rows(const ByteSlice& slice, int64_t row, int64_t panel, Lookahead& ahead) {
+HWY_NOINLINE void multiply_rows(const ByteSlice& slice, int64_t row, int64_t panel) {
+  const int64_t parts = std::max<int64_t>(ceil_div(slice.rows, kRows) / P, 1);
+  const int64_t step = ceil_div(kGroupBytes, parts);
+  const uintptr_t ahead = panel_ahead(slice, panel + P);
   for (; row + R <= slice.rows; row += R) {
-    ahead.fetch();
-    multiply_tile<R, P>(slice, row, panel);
+    const int64_t tile = row / kRows;
+    const int64_t part = std::min(tile / P, parts - 1);
+    multiply_tile<R, P>(slice, row, panel,
+                        {ahead + tile % P * slice.panel_stride + part * step * slice.groups, step});
   }
   if constexpr (R > 1) {
-    if (row < slice.rows) multiply_rows<P, R - 1>(slice, row, panel, ahead);
+    if (row < slice.rows) multiply_rows<P, R - 1>(slice, row, panel);
   }
 }
 
 template <int P>
 void multiply_panels(const ByteSlice& slice, int64_t panel) {
-  for (; panel + P <= slice.panels; panel += P) {
-    Lookahead ahead(slice, panel + P, P, ceil_div(slice.rows, kRows));
-    multiply_rows<P>(slice, 0, panel, ahead);
-  }
+  for (; panel + P <= slice.panels; panel += P) multiply_rows<P>(slice, 0, panel);
   if constexpr (P > 1) multiply_panels<P / 2>(slice, panel);
 }
 
@@ -83,7 +82,6 @@ constexpr ByteTiles kDotTiles{.method = HWY_TARGET == HWY_SCALAR ? "portable" : 
                               .columns = kPanels * kBytePanel,
                               .element_bytes = 1,
                               .neutral_code = kNeutralCode,
-                              .pack_row = pack_row,
                               .multiply = multiply};
 
 }  // namespace

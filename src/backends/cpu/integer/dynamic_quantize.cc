@@ -44,7 +44,7 @@ class DynamicQuantize final : public CpuKernel {
     }
     const prim::DynamicScale found(whole.least, whole.greatest);
     for_each_part(args.parallel, [&](int64_t first, int64_t count, int) {
-      loops_.quantize(x + first, count, found.scale, {found.zero_point},
+      loops_.quantize(x + first, count, found.scale, found.zero_point,
                       args.out<uint8_t>(0) + first);
     });
     *args.out<float>(1) = found.scale;

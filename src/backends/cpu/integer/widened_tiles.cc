@@ -121,21 +121,6 @@ void multiply_words(const WordProduct& product) {
   multiply_rows<kRows>(product, 0, product.panel, nothing);
 }
 
-void pack_row(const uint8_t* bytes, int64_t count, uint8_t flip, uint8_t zero_point,
-              std::byte* row) {
-  const hn::CappedTag<int16_t, 16> tag;
-  const hn::Rebind<uint8_t, decltype(tag)> narrow;
-  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
-  auto* to = reinterpret_cast<int16_t*>(row);
-  int64_t k = 0;
-  for (; k + lanes <= count; k += lanes) {
-    const auto codes = hn::Xor(hn::LoadU(narrow, bytes + k), hn::Set(narrow, flip));
-    hn::StoreU(hn::Sub(hn::PromoteTo(tag, codes), hn::Set(tag, zero_point)), tag, to + k);
-  }
-  for (; k < count; ++k) to[k] = static_cast<int16_t>((bytes[k] ^ flip) - zero_point);
-  for (; k % kPackedDepthUnit != 0; ++k) to[k] = 0;
-}
-
 const int16_t* words_of(const ByteSlice& slice) {
   return reinterpret_cast<const int16_t*>(slice.left);
 }
@@ -321,7 +306,6 @@ constexpr ByteTiles kWidenedTiles{.method = "widened",
                                   .columns = 2 * kBytePanel,
                                   .element_bytes = sizeof(int16_t),
                                   .neutral_code = -1,
-                                  .pack_row = pack_row,
                                   .scratch_bytes = scratch_bytes,
                                   .begin = begin,
                                   .multiply = multiply};
