@@ -31,6 +31,8 @@ class GatherKernel final : public CpuKernel {
     const Layout& input = shapes.inputs[0];
     length_ = input.dim(axis_);
     index_count_ = shapes.inputs[1].count();
+    only_checks_ = shapes.outputs[0].count() == 0;
+    if (only_checks_) return {};
     block_bytes_ = input.count(axis_ + 1, input.rank()) * size_of(input.dtype);
     switch (block_bytes_) {
       // clang-format off
@@ -51,6 +53,11 @@ class GatherKernel final : public CpuKernel {
   }
 
   void run(const KernelArgs& args) override {
+    if (only_checks_) {
+      for (const Index index : std::span(args.in<Index>(1), index_count_))
+        reference::checked_index(index, length_);
+      return;
+    }
     split_.run(args.parallel, [&](int64_t begin, int64_t end, int /*worker*/) {
       for_each_line(begin, end, index_count_, [&](int64_t line, int64_t first, int64_t last) {
         gather_(args.in(0) + line * length_ * block_bytes_, length_, block_bytes_,
@@ -64,6 +71,7 @@ class GatherKernel final : public CpuKernel {
   int axis_;
   int64_t length_ = 0;
   int64_t index_count_ = 0;
+  bool only_checks_ = false;
   size_t block_bytes_ = 0;
   decltype(&gather_blocks<Index, 0>) gather_ = nullptr;
   WorkSplit split_;

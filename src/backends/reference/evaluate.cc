@@ -2,6 +2,7 @@
 
 #include "backends/reference/reference.h"
 #include "core/strings.h"
+#include "program/idle_operation.h"
 #include "program/primitives/movement.h"
 #include "program/primitives/views.h"
 
@@ -64,11 +65,9 @@ std::vector<Tensor> evaluate(const Operation& op, std::span<const Tensor> inputs
   for (const Layout& layout : layouts) {
     outputs.push_back(Tensor::allocate(layout.dtype, layout.shape));
   }
-  if (std::ranges::all_of(outputs, [](const Tensor& output) { return output.count() == 0; })) {
-    return outputs;
-  }
   const Operands in(inputs);
   const Operands out(outputs);
+  if (is_idle(op, in.layouts, out.layouts)) return outputs;
   const std::unique_ptr<Kernel> kernel = create_kernel({op, in.dtypes, out.dtypes});
   OARLOCK_ASSERT(kernel != nullptr);
   const KernelShapes shapes{in.layouts, out.layouts, dims};

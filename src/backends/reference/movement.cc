@@ -62,13 +62,13 @@ void run_pad(const Operation& op, const KernelArgs& args) {
 void run_gather(const Operation& op, const KernelArgs& args) {
   const AxisSplit split(args.shapes.inputs[0], op.attributes.integer("axis"));
   const size_t bytes = split.inner * size_of(args.shapes.inputs[0].dtype);
-  const std::vector<int64_t> indices = read_input<int64_t>(args, 1);
+  std::vector<int64_t> indices = read_input<int64_t>(args, 1);
+  for (int64_t& index : indices) index = checked_index(index, split.length);
+  if (args.shapes.outputs[0].count() == 0) return;
   std::byte* target = args.out();
   for (int64_t row = 0; row < split.outer; ++row) {
-    for (const int64_t index : indices) {
-      const int64_t source = row * split.length + checked_index(index, split.length);
-      target = std::copy_n(args.in(0) + source * bytes, bytes, target);
-    }
+    for (const int64_t index : indices)
+      target = std::copy_n(args.in(0) + (row * split.length + index) * bytes, bytes, target);
   }
 }
 

@@ -152,7 +152,10 @@ Val Builder::reshape(Val x, Dims shape) {
   if (shape == x->shape()) return x;
   // An earlier reshape is skipped only if that drops no check.
   const Node* earlier = x->produced_by(prim::kReshape);
-  if (earlier && earlier->inputs[0]->type.count() == x->type.count()) x = earlier->inputs[0];
+  if (earlier && earlier->inputs[0]->type.count() == x->type.count() &&
+      !earlier->attributes().has("checked_axis")) {
+    x = earlier->inputs[0];
+  }
   return shape == x->shape() ? x : apply(prim::kReshape, {x}, {}, std::move(shape));
 }
 

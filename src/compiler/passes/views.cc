@@ -160,7 +160,7 @@ Val simplify_view(ir::Builder& b, const Node& node) {
                ? transpose(b, x, perm)
                : transpose_before_reshape(b, node);
   }
-  if (!node.is(prim::kReshape)) return nullptr;
+  if (!node.is(prim::kReshape) || node.attributes().has("checked_axis")) return nullptr;
   // This may skip an earlier reshape, and so come upon a transpose or a slice.
   Val simpler = b.reshape(x, node.dims);
   const Node* reshape = simpler->produced_by(prim::kReshape);

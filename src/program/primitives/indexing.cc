@@ -35,6 +35,8 @@ Types infer_scatter_elements(ShapeContext& c) {
     c.require_equal(c.input(1).dim(axis), c.input(2).dim(axis),
                     "the indices have a size of {} on an axis where the updates have {}");
   }
+  c.require(max(is_less(0, x.dim(c.axis("axis", x.rank()))), is_equal(c.input(1).count(), 0)),
+            "every index is out of range for an axis of size 0");
   const std::string& reduction = c.attributes.text("reduction");
   if (reduction == "none") return {x};
   const bool is_extreme = reduction == "min" || reduction == "max";

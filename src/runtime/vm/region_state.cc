@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/math.h"
+#include "program/idle_operation.h"
 #include "program/primitives/placement.h"
 
 namespace oarlock {
@@ -313,8 +314,7 @@ void RegionState::prepare(Dispatch& dispatch, bool is_forced) {
     cache->drop_kept(operand_layouts_[first_operand],
                      operand_layouts_[first_operand + step.inputs.size()]);
   }
-  dispatch.is_empty = std::ranges::all_of(dispatch.shapes.outputs,
-                                          [](const Layout& output) { return output.count() == 0; });
+  dispatch.is_empty = is_idle(step.op, dispatch.shapes.inputs, dispatch.shapes.outputs);
   try {
     dispatch.plan = dispatch.is_empty ? KernelPlan{} : dispatch.kernel->prepare(dispatch.shapes);
   } catch (const Error& error) {

@@ -6,6 +6,7 @@
 #include "core/strings.h"
 #include "program/check_operation.h"
 #include "program/format/operation.h"
+#include "program/idle_operation.h"
 #include "runtime/sched/clock.h"
 
 namespace oarlock::server {
@@ -215,8 +216,7 @@ void ServedDevice::prepare(ServedKernel& kernel) {
     kernel.output_types = std::move(output_types);
   }
   dispatch.shapes = {inputs, outputs, dims, team_->size()};
-  dispatch.is_empty =
-      std::ranges::all_of(outputs, [](const Layout& out) { return out.count() == 0; });
+  dispatch.is_empty = is_idle(kernel.step.op, inputs, outputs);
   dispatch.plan = dispatch.is_empty ? KernelPlan{} : dispatch.kernel->prepare(dispatch.shapes);
   kernel.is_prepared = true;
 }

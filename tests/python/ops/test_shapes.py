@@ -187,7 +187,7 @@ def test_what_cannot_work_is_refused():
     check_refused("Reshape", x, ints(4, -1), match="reshape")
     check_refused("Reshape", x, ints(-2, -3), match="negative")
     check_refused("Expand", x, ints(2, 2), match="broadcast")
-    check_refused("Squeeze", x, ints(0), match="squeeze|reshape")
+    check_refused("Squeeze", x, ints(0), match="squeeze|size of 2 where the node needs 1")
     check_refused("Split", x, ints(1, 1), outputs=2, axis=1, match="split|reshape")
     check_refused("Slice", x, ints(0), ints(1), ints(0), ints(0), match="step")
     check_refused("Slice", x, ints(0, 0), ints(1, 1), ints(1, -1), match="repeat")

@@ -28,12 +28,19 @@ class ElementKernel final : public GpuKernel {
         plan_(plan) {}
 
   KernelPlan prepare(const KernelShapes& shapes) override {
-    plan_(launcher_.start_items(shapes.outputs[0].count()), shapes, axis_);
+    // Only a gather runs with an empty output: it then checks each index.
+    const int64_t count = shapes.outputs[0].count();
+    plan_(launcher_.start_items(count > 0 ? count : shapes.inputs[1].count()), shapes, axis_);
     // A gather reads no more of its table than it writes.
     return {.bytes = 2 * static_cast<double>(shapes.outputs[0].bytes())};
   }
 
-  void run(const KernelArgs& args) override { launcher_.launch_on_operands(args, fault_message_); }
+  void run(const KernelArgs& args) override {
+    if (args.shapes.outputs[0].count() > 0)
+      return launcher_.launch_on_operands(args, fault_message_);
+    const BufferSlice& indices = args.inputs[1];  // The others may have no buffer.
+    launcher_.launch(args, {indices, indices, indices}, fault_message_);
+  }
 
  private:
   Launcher launcher_;
@@ -52,7 +59,7 @@ Source gathering(std::string_view file, const KernelRequest& request) {
 
 void plan_gather(Launcher& launcher, const KernelShapes& shapes, int axis) {
   const AroundAxis x(shapes.inputs[0], axis);
-  launcher.add({x.length, shapes.inputs[1].count(), x.inner});
+  launcher.add({x.length, shapes.inputs[1].count(), x.outer > 0 ? x.inner : 0});
 }
 
 void plan_gather_elements(Launcher& launcher, const KernelShapes& shapes, int axis) {

@@ -72,7 +72,13 @@ Vals lower_squeeze(NodeContext& c) {
       if (is_equal(x->dim(axis), 1) != 0 && c.fixed_size(0, axis) == 1) axes.push_back(axis);
     }
   }
-  return {c.b.squeeze(x, axes)};
+  // A reshape compares only the numbers of elements, which says nothing if there are none.
+  Dims shape = x->shape();
+  for (const int64_t axis : axes) {
+    Dim& size = shape[normalize_axis(axis, x->rank())];
+    if (!size.is_constant()) size = 1;
+  }
+  return {c.b.squeeze(with_shape(c.b, x, shape, "the input"), axes)};
 }
 
 Vals lower_unsqueeze(NodeContext& c) {
@@ -149,7 +155,9 @@ Vals lower_depth_to_space(NodeContext& c) {
   const Dim channels = floor_div(x->dim(1), side * side);
   Dims split{x->dim(0), side, side, channels, x->dim(2), x->dim(3)};
   if (channel_first) std::swap(split[1], split[3]);
-  Val moved = c.b.transpose(c.b.reshape(x, split),
+  Val whole =
+      with_shape(c.b, x, {x->dim(0), channels * side * side, x->dim(2), x->dim(3)}, "the input");
+  Val moved = c.b.transpose(c.b.reshape(whole, split),
                             channel_first ? Ints{0, 1, 4, 2, 5, 3} : Ints{0, 3, 4, 1, 5, 2});
   return {c.b.reshape(moved, {x->dim(0), channels, x->dim(2) * side, x->dim(3) * side})};
 }
@@ -158,7 +166,8 @@ Vals lower_space_to_depth(NodeContext& c) {
   const auto [x, side, channel_first] = read_blocks(c);
   const Dim height = floor_div(x->dim(2), side);
   const Dim width = floor_div(x->dim(3), side);
-  Val moved = c.b.transpose(c.b.reshape(x, {x->dim(0), x->dim(1), height, side, width, side}),
+  Val whole = with_shape(c.b, x, {x->dim(0), x->dim(1), height * side, width * side}, "the input");
+  Val moved = c.b.transpose(c.b.reshape(whole, {x->dim(0), x->dim(1), height, side, width, side}),
                             channel_first ? Ints{0, 1, 3, 5, 2, 4} : Ints{0, 3, 5, 1, 2, 4});
   return {c.b.reshape(moved, {x->dim(0), x->dim(1) * side * side, height, width})};
 }

@@ -1,4 +1,5 @@
-// A thread for each element of y, which is [outer, indices, inner].
+// A thread for each element of y, which is [outer, indices, inner]. If y is empty, `inner` is 0
+// and there is a thread for each index.
 typedef struct {
   i64 count, size, index_count, inner;
 } Arguments;
@@ -7,6 +8,10 @@ KERNEL {
   BIND_BUFFERS
   const i64 item = ITEM;
   if (item >= arg.count) return;
+  if (arg.inner == 0) {
+    checked_index(indices[item], arg.size, fault, launch.tag);
+    return;
+  }
   i64 outer = item;
   const i64 across = peel(&outer, arg.inner);
   const i64 index =
