@@ -3,6 +3,7 @@
 #include "api/model.h"
 #include "api/profile_report.h"
 #include "base/progress.h"
+#include "base/wording.h"
 #include "client.h"
 #include "executor_pool.h"
 #include "operators.h"
@@ -30,6 +31,13 @@ nb::list operators() {
                                to_list(entry.attributes)));
   }
   return rows;
+}
+
+nb::object suggest(nb::handle name, const nb::list& known) {
+  std::vector<std::string> names;
+  for (const nb::handle each : known) names.push_back(from_python_text(each));
+  const std::vector<std::string_view> views(names.begin(), names.end());
+  return to_python_text(suggestion(from_python_text(name), views));
 }
 
 template <double (*kMeasure)(int)>
@@ -71,6 +79,7 @@ void bind(nb::module_& module) {
   module.def("fma_peak_gflops", measure<fma_peak_gflops>, nb::arg("threads"));
   module.def("read_bandwidth", measure<read_bandwidth>, nb::arg("threads"));
   module.def("operators", operators);
+  module.def("suggestion", suggest);
   module.def("close_callbacks", close_callbacks);
 }
 

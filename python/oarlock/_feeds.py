@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
+from oarlock import _core
 from oarlock._errors import InputError
 
 _MOST_NAMES_LISTED = 12
-_SHORTEST_PART = 3
 
 
 def to_dict(feeds: object) -> dict[object, object]:
@@ -32,14 +32,7 @@ def to_globs(globs: object) -> list[str]:
 
 
 def explain_unknown(role: str, name: object, known: Collection[str]) -> str:
-    from difflib import get_close_matches
-
-    by_folded_name = {each.casefold(): each for each in known}
-    folded = str(name).casefold()
-    nearest = get_close_matches(folded, by_folded_name, n=1)
-    if not nearest and len(folded) >= _SHORTEST_PART:  # As in "mask" for "attention_mask".
-        nearest = sorted((each for each in by_folded_name if folded in each), key=len)
-    guess = f" (did you mean {by_folded_name[nearest[0]]!r}?)" if nearest else ""
+    guess = _core.suggestion(str(name).encode(errors="replace"), list(known))
     listed = ", ".join(map(repr, list(known)[:_MOST_NAMES_LISTED])) or "none"
     if len(known) > _MOST_NAMES_LISTED:
         listed += f" and {len(known) - _MOST_NAMES_LISTED} more"
