@@ -20,6 +20,13 @@ _BLOCK = re.compile(
     re.MULTILINE,
 )
 _LANGUAGES = {"python": "python", "py": "python", "sh": "sh", "bash": "sh", "shell": "sh"}
+_NOT_TO_BE_RUN = re.compile(
+    r"""\b(?!lab:9190|board:9090)[\w.-]+:\d{4,5}\b | (?<!"board"),\ 9[01]90\b
+    | https?:// | 0\.0\.0\.0
+    | oarlock\ (serve|tracker|query(?!\ lab:9190))\b
+    | ^(pip|make)\b | examples/ | \b(ray|fastembed|huggingface_hub)\b""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 class Example(NamedTuple):
@@ -41,9 +48,8 @@ def examples_in(text):
 
 
 def localize(code, tracker, server):
-    """The code as it is run. Whatever would leave loopback, or never end, is refused."""
-    elsewhere = r"\b(?!lab:9190|board:9090)[\w.-]+:\d{4,5}\b|https?://|0\.0\.0\.0"
-    if found := re.search(rf"{elsewhere}|oarlock (serve|tracker)\b", code):
+    """The code as it is run. Whatever would leave loopback, download or never end is refused."""
+    if found := _NOT_TO_BE_RUN.search(code):
         raise ValueError(f"an example with {found[0]!r} must be marked as not run")
     host, port = server.split(":")
     code = code.replace("lab:9190", tracker).replace("board:9090", server)

@@ -114,7 +114,18 @@ def test_a_broken_example_is_noticed(run, text):
     assert "page.md" in result.stderr
 
 
-@pytest.mark.parametrize("code", ["connect('rack:9090')", "--host 0.0.0.0", "oarlock serve"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "connect('rack:9090')",
+        "connect('rack', 9090)",
+        "--host 0.0.0.0",
+        "oarlock serve",
+        "oarlock query",
+        "import ray",
+        "pip install .",
+    ],
+)
 def test_examples_stay_on_loopback(code):
     with pytest.raises(ValueError, match="not run"):
         localize(code, "127.0.0.1:1", "127.0.0.1:2")
