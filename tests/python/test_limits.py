@@ -90,20 +90,20 @@ TOO_MUCH = {
         "tensor 'w': a tensor has 257 axes",
     ),
     "rank by Reshape": (
-        lambda: graph("y = Reshape(x, s)", s=ones(200_000)),
-        "(Reshape): a tensor has 200000 axes",
+        lambda: graph("y = Reshape(x, s)", s=ones(60_000)),
+        "(Reshape): a tensor has 60000 axes",
     ),
     "rank by Unsqueeze": (
-        lambda: graph("y = Unsqueeze(x, s)", s=np.arange(200_000)),
-        "(Unsqueeze): a tensor has 200001 axes",
+        lambda: graph("y = Unsqueeze(x, s)", s=np.arange(60_000)),
+        "(Unsqueeze): a tensor has 60001 axes",
     ),
     "rank by Expand": (
-        lambda: graph("y = Expand(x, s)", s=ones(200_000)),
-        "(Expand): a tensor has 200000 axes",
+        lambda: graph("y = Expand(x, s)", s=ones(60_000)),
+        "(Expand): a tensor has 60000 axes",
     ),
     "rank by a shape that is fed": (
-        lambda: graph("y = Reshape(x, s)", "float[1] x, int64[200000] s"),
-        "(Reshape): a tensor has 200000 axes",
+        lambda: graph("y = Reshape(x, s)", "float[1] x, int64[60000] s"),
+        "(Reshape): a tensor has 60000 axes",
     ),
     "rank that doubles": (
         lambda: graph(
@@ -114,7 +114,7 @@ TOO_MUCH = {
     ),
     "list of sizes": (
         lambda: graph("y = Reshape(x, s)", "float[1] x, int64[9000000000] s"),
-        "input 's' lists 9000000000 sizes, but the limit is 1048576",
+        "input 's' lists 9000000000 sizes, but the limit is 65536",
     ),
     "nested subgraphs": (lambda: nested_ifs(101), "nested more than 100 deep"),
     "nested functions": (lambda: functions(100, "b = NEXT(a)"), "nested more than 100 deep"),
@@ -172,8 +172,9 @@ def test_folding_stops_before_constants_grow_without_end():
     tiles = "".join(f"v{i + 1} = Tile(v{i}, r) " for i in range(12))
     model = graph(tiles + "y = Add(v12, x)", v0=np.float32([1, 2]), r=np.int64([10]))
     prepare, _, main = oarlock.compile(model).text().partition("main(")
-    assert "float32[200000000]" in prepare
-    assert "float32[2000000000]" not in prepare
+    assert "float32[10, 20000000] = copy" in prepare
+    assert "float32[10, 200000000] = copy" not in prepare
+    assert "float32[10, 200000000] = copy" in main
     assert "float32[2000000000000]" in main
 
 

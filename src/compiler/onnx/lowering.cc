@@ -1,9 +1,5 @@
 #include "compiler/onnx/lowering.h"
 
-#include <utility>
-
-#include "program/limits.h"
-
 namespace oarlock::onnx {
 namespace {
 
@@ -39,10 +35,10 @@ Vals NodeContext::inputs(int first) const {
 Dims NodeContext::dims(int index) const {
   fixed_shape(index);
   // The longest are those of Split, which has an output for each.
-  if (const int64_t count = input(index)->type.count().constant();
-      std::cmp_greater(count, limits::kMostNodes)) {
+  constexpr int64_t kMostSizes = int64_t{1} << 16;
+  if (const int64_t count = input(index)->type.count().constant(); count > kMostSizes) {
     fail(ErrorKind::kModel, "input '{}' lists {} sizes, but the limit is {}", node.inputs[index],
-         count, limits::kMostNodes);
+         count, kMostSizes);
   }
   return b.read_values(input(index));
 }
