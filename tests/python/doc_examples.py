@@ -20,12 +20,15 @@ _BLOCK = re.compile(
     re.MULTILINE,
 )
 _LANGUAGES = {"python": "python", "py": "python", "sh": "sh", "bash": "sh", "shell": "sh"}
+_NEEDS_CHECKOUT = re.compile(
+    r"^(make|ninja|cmake|pip) |-m bench|(build|examples|tools)/", re.MULTILINE
+)
 _NOT_TO_BE_RUN = re.compile(
     r"""\b(?!lab:9190|board:9090)[\w.-]+:\d{4,5}\b | (?<!"board"),\ 9[01]90\b
     | https?:// | 0\.0\.0\.0
     | oarlock\ (serve|tracker|query(?!\ lab:9190))\b
-    | ^(pip|make)\b | examples/ | \b(ray|fastembed|huggingface_hub)\b""",
-    re.MULTILINE | re.VERBOSE,
+    | \b(ray|fastembed|huggingface_hub)\b""",
+    re.VERBOSE,
 )
 
 
@@ -43,7 +46,9 @@ def examples_in(text):
         language = _LANGUAGES.get(block["language"]) if part == "code" else "python"
         if language:
             line = text.count("\n", 0, block.start(part)) + 1
-            found.append(Example(line, language, textwrap.dedent(block[part]), not block["skip"]))
+            code = textwrap.dedent(block[part])
+            is_skipped = block["skip"] or (language == "sh" and _NEEDS_CHECKOUT.search(code))
+            found.append(Example(line, language, code, not is_skipped))
     return found
 
 

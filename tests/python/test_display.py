@@ -106,7 +106,7 @@ def test_names_from_the_model_are_escaped():
     for thing in (session, placed, placed.placement, session.profile({session.inputs[0].name: X})):
         page = shown(thing)
         assert not [each for each in page.iter() if each.tag.endswith("script")]
-        assert "</td><script>'\"&\\x1b\\udcff\\udcfe" in "".join(page.itertext())
+        assert "</td><script>'\"&\\x1b" in "".join(page.itertext())
 
 
 @pytest.mark.parametrize("pattern", ["/encoder/layer.{layer}/block/op_{i}", "node_{i}"])

@@ -123,7 +123,6 @@ def test_a_broken_example_is_noticed(run, text):
         "oarlock serve",
         "oarlock query",
         "import ray",
-        "pip install .",
     ],
 )
 def test_examples_stay_on_loopback(code):
