@@ -30,6 +30,31 @@ bool has_nonzero(PerColumn<int32_t> values, const gemm::Block& block) {
   return any != 0;
 }
 
+// Tells a strip's last slice what finishing it will touch.
+void name_results(const ByteTarget& target, int64_t row, int64_t column, int64_t columns,
+                  ByteSlice& slice) {
+  const auto part_of = [&](const auto* data, int64_t row_stride) {
+    constexpr int64_t kSize = sizeof(*data);
+    if (!data) return StripBytes{};
+    return StripBytes{reinterpret_cast<uintptr_t>(data + row * row_stride + column),
+                      row_stride * kSize, columns * kSize};
+  };
+  if (target.sums) {
+    slice.results = part_of(target.sums, target.row_stride);
+  } else if (target.codes) {
+    slice.results = part_of(target.codes, target.row_stride);
+    slice.addends = part_of(target.residual.data, target.row_stride);
+  } else {
+    const gemm::Target& floats = target.floats;
+    slice.results = part_of(floats.data, floats.row_stride);
+    if (!floats.finish) return;
+    for (const gemm::Matrix& addend : floats.finish->addends) {
+      if (addend.data && addend.row_stride != 0)
+        slice.addends = part_of(addend.from(floats.row, floats.column).data, addend.row_stride);
+    }
+  }
+}
+
 }  // namespace
 
 struct ByteProduct::Job {
@@ -127,8 +152,10 @@ void ByteProduct::multiply_columns(const Job& job, int64_t first, int64_t count)
                                                           : right_at(0, first + count);
       slice.panels = ceil_div(columns, kPanel);
       if (column == first && tiles_.begin) tiles_.begin(slice);
+      const bool is_last = start + depth == depth_;
+      if (is_last) name_results(job.target, job.block.row, column, columns, slice);
       tiles_.multiply(slice);
-      if (start + depth == depth_) finish_strip(job, slice.sums, column, columns);
+      if (is_last) finish_strip(job, slice.sums, column, columns);
       slice.sums += strip_stride;
     }
   }

@@ -16,6 +16,13 @@ constexpr int64_t kPackedDepthUnit = 8;
 // With no more rows than this, each weight is used as it arrives, and needs no cache.
 constexpr int64_t kFewByteRows = 4;
 
+// Some bytes of each row of a strip. The addresses need not be valid.
+struct StripBytes {
+  uintptr_t address = 0;
+  int64_t row_bytes = 0;
+  int64_t count = 0;
+};
+
 // A stretch of the depth of some packed rows, times a strip of panels.
 struct ByteSlice {
   // A row of the zero point follows the last. Vectors may be read past the end of any.
@@ -30,6 +37,9 @@ struct ByteSlice {
   int32_t* sums = nullptr;             // [rows + 1, kStripColumns]
   bool accumulate = false;
   std::byte* scratch = nullptr;
+  // Worth fetching meanwhile: where the results go, and what is added to them.
+  StripBytes results = {};
+  StripBytes addends = {};
 };
 
 struct ByteTiles {

@@ -29,7 +29,6 @@ HWY_INLINE void multiply_tile(const ByteSlice& slice, int64_t row, int64_t panel
   constexpr int kVectors = P * kPanelVectors;
   const std::byte* left = slice.left + row * slice.row_bytes;
   const int8_t* right = slice.right + panel * slice.panel_stride;
-  int32_t* target = slice.sums + row * kStripColumns + panel * kBytePanel;
   const int64_t row_bytes = slice.row_bytes;
   const int64_t panel_stride = slice.panel_stride;
   Int32s sums[R][kVectors];
@@ -46,9 +45,27 @@ HWY_INLINE void multiply_tile(const ByteSlice& slice, int64_t row, int64_t panel
       OARLOCK_EACH(v, kVectors) AddByteDot(sums[r][v], a, b[v]);
     }
   }
-  const bool accumulate = slice.accumulate;
+  int32_t* target = slice.sums + row * kStripColumns + panel * kBytePanel;
+  if (slice.accumulate) {
+    // Hidden from GCC, which would otherwise work out every address for both uses, and spill them.
+    const int32_t* earlier = target;
+    asm("" : "+r"(earlier));
+    OARLOCK_EACH(r, R) OARLOCK_EACH(v, kVectors) {
+      sums[r][v] = hn::Add(sums[r][v], hn::LoadU(kInts, earlier + r * kStripColumns + v * kLanes));
+    }
+  }
   OARLOCK_EACH(r, R) OARLOCK_EACH(v, kVectors) {
-    StoreSums(sums[r][v], target + r * kStripColumns + v * kLanes, accumulate);
+    hn::StoreU(sums[r][v], kInts, target + r * kStripColumns + v * kLanes);
+  }
+}
+
+template <int R>
+HWY_INLINE void fetch_rows(const StripBytes& bytes, int64_t row) {
+  for (int64_t at = 0; at < bytes.count; at += kGroupBytes) {
+    const uintptr_t first = bytes.address + row * bytes.row_bytes + at;
+    OARLOCK_EACH(r, R) {
+      __builtin_prefetch(reinterpret_cast<const void*>(first + r * bytes.row_bytes), 0, 2);
+    }
   }
 }
 
@@ -59,6 +76,10 @@ HWY_NOINLINE void multiply_rows(const ByteSlice& slice, int64_t row, int64_t pan
   const int64_t step = ceil_div(kGroupBytes, parts);
   const uintptr_t ahead = panel_ahead(slice, panel + P);
   for (; row + R <= slice.rows; row += R) {
+    if (panel == 0) {
+      fetch_rows<R>(slice.results, row);
+      fetch_rows<R>(slice.addends, row);
+    }
     const int64_t tile = row / kRows;
     const int64_t part = std::min(tile / P, parts - 1);
     multiply_tile<R, P>(slice, row, panel,
