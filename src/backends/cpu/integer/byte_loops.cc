@@ -8,6 +8,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/integer/byte_loops.cc"
 #include <hwy/foreach_target.h>
 
+#include "backends/cpu/gemm/store-inl.h"
 #include "backends/cpu/integer/byte_tiles-inl.h"
 #include "backends/cpu/integer/partial_bytes-inl.h"
 
@@ -155,14 +156,30 @@ void finish_sums(const SumBlock sums, const Columns& columns, int32_t* to, int64
   }
 }
 
-void finish_floats(const SumBlock sums, const Columns& columns, bool has_offsets) {
-  for (int64_t row = 0; row < sums.rows; ++row) {
-    int32_t* data = sums.data + row * sums.row_stride;
-    for (int64_t at = 0; at < sums.columns; at += kLanes) {
-      const Floats x = has_offsets ? columns.Real(data, at) : columns.Scaled(data, at);
-      hn::StoreU(BitsOf(x), kInts, data + at);
+// kVectors of columns from `at` on, the last perhaps in part, in the rows from `row` on.
+template <int kRows, int kVectors, bool kPartial = false>
+void finish_float_tiles(const SumBlock sums, const Columns& columns, const gemm::Target target,
+                        int64_t at, int64_t row = 0) {
+  for (; row + kRows <= sums.rows; row += kRows) {
+    Floats x[kRows][kVectors];
+    OARLOCK_EACH(r, kRows) OARLOCK_EACH(v, kVectors) {
+      x[r][v] = columns.Scaled(sums.data + (row + r) * sums.row_stride, at + v * kLanes);
     }
+    gemm::HWY_NAMESPACE::store_tile<kPartial>(x, target, row, at, sums.columns - at);
   }
+  if constexpr (kRows > 1)
+    finish_float_tiles<1, kVectors, kPartial>(sums, columns, target, at, row);
+}
+
+void finish_floats(const SumBlock& sums, const Columns& columns, const ByteTarget& target) {
+  constexpr int kRows = HWY_TARGET == HWY_AVX3 ? 4 : 2;
+  const gemm::Target floats = target.floats.from(sums.row, sums.column);
+  int64_t at = 0;
+  for (; at + 4 * kLanes <= sums.columns; at += 4 * kLanes)
+    finish_float_tiles<kRows, 4>(sums, columns, floats, at);
+  for (; at + kLanes <= sums.columns; at += kLanes)
+    finish_float_tiles<kRows, 1>(sums, columns, floats, at);
+  if (at < sums.columns) finish_float_tiles<kRows, 1, true>(sums, columns, floats, at);
 }
 
 // At most kCodeLanes columns, from `at` on.
@@ -220,7 +237,7 @@ void finish(const SumBlock& sums, const ByteTarget& target) {
       finish_sums(strip, columns, target.sums + strip.row * target.row_stride + strip.column,
                   target.row_stride);
     } else if (!target.codes) {
-      finish_floats(strip, columns, target.offsets.data != nullptr);
+      finish_floats(strip, columns, target);
     } else {
       const auto finish_some = target.residual.data ? finish_codes<true> : finish_codes<false>;
       for (int64_t at = 0; at < strip.columns; at += kCodeLanes)

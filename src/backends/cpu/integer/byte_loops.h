@@ -25,8 +25,7 @@ struct FloatRange {
 };
 
 struct ByteLoops {
-  // Adds the bias, and does the rest that the target asks for. If that is floats, they replace the
-  // sums, for MicroKernels::store() to pass on.
+  // Adds the bias, and does the rest that the target asks for.
   void (*finish)(const SumBlock& sums, const ByteTarget& target);
 
   // sums[r][c] -= row_sums[r] * zero_points[column + c].

@@ -61,7 +61,7 @@ struct ByteResidual {
 // of the product, and nothing is read or written past its last column.
 struct ByteTarget {
   PerColumn<int32_t> bias;
-  // x = float(s) * scale + offset, rounded twice. The scales are needed unless `sums` is set.
+  // x = float(s) * scale + offset, rounded twice. Sums take neither, and floats no offset.
   PerColumn<float> scales;
   PerColumn<float> offsets;
 

@@ -207,10 +207,9 @@ void ByteProduct::finish_strip(const Job& job, int32_t* sums, int64_t column,
   if (job.sums_rows)
     loops_.subtract_zero_points(strip, row_sums_.in(job.scratch), job.b.zero_points);
   loops_.finish(strip, job.target);
-  if (!job.target.floats.data) return;
-  const gemm::Target floats = job.target.floats.from(strip.row, column);
-  kernels_.store({reinterpret_cast<const float*>(sums), kStripColumns}, floats, rows, columns);
-  if (job.epilogue) job.epilogue->run_rest(floats, rows, columns, job.epilogue_scratch);
+  if (!job.epilogue) return;
+  job.epilogue->run_rest(job.target.floats.from(strip.row, column), rows, columns,
+                         job.epilogue_scratch);
 }
 
 }  // namespace oarlock::cpu
