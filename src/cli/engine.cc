@@ -7,6 +7,7 @@
 #include "api/model.h"
 #include "api/remote_devices.h"
 #include "api/remote_session.h"
+#include "api/saved_options.h"
 #include "api/saved_program.h"
 #include "api/session_devices.h"
 #include "base/mapped_file.h"
@@ -80,19 +81,12 @@ void warn_of_fallbacks(const PlacementReport& report) {
 
 std::shared_ptr<const Program> compile_file(const Options& options,
                                             const std::map<std::string, Ints>& shapes) {
-  if (!is_saved_program(options.model)) {
-    CompileOptions compiling = compile_options(options);
-    compiling.shapes = shapes;
+  CompileOptions compiling = compile_options(options);
+  compiling.shapes = shapes;
+  if (!is_saved_program(options.model))
     return compile(onnx::read_model_file(options.model), compiling);
-  }
   std::shared_ptr<const Program> program = load_program(options.model, {});
-  if (!shapes.empty() || !options.quantize.empty() || (!options.optimize && program->optimized)) {
-    fail(ErrorKind::kInput,
-         "'{}' is compiled already; give that option when compiling its ONNX model", options.model);
-  }
-  check_place(*program, options.place);
-  if (options.strict && has_fallbacks(*program))
-    throw Error(ErrorKind::kDevice, fallback_warning(placement_of(*program)).value_or(""));
+  check_options(*program, compiling, options.model);
   return program;
 }
 

@@ -1,8 +1,8 @@
 #include "server/functions/programs.h"
 
 #include "api/model.h"
+#include "api/saved_options.h"
 #include "api/saved_program.h"
-#include "api/session_devices.h"
 #include "base/mapped_file.h"
 #include "program/program.h"
 
@@ -16,17 +16,6 @@ void refuse_native_code(const std::filesystem::path& path) {
        path.string());
 }
 
-void check_fits(const Program& program, const CompileOptions& options, const std::string& path) {
-  if (!options.shapes.empty() || !options.keep.empty() || !options.quantize.empty() ||
-      (!options.optimize && program.optimized)) {
-    fail(ErrorKind::kInput,
-         "'{}' is compiled already; give that option when compiling its ONNX model", path);
-  }
-  check_place(program, options.place);
-  if (options.strict && has_fallbacks(program))
-    throw Error(ErrorKind::kDevice, fallback_warning(placement_of(program)).value_or(""));
-}
-
 }  // namespace
 
 std::shared_ptr<const Program> open_program(const Context& context,
@@ -35,7 +24,7 @@ std::shared_ptr<const Program> open_program(const Context& context,
   refuse_native_code(path);
   if (!is_saved_program(path.string())) return compile(onnx::read_model_file(path), options);
   std::shared_ptr<const Program> program = load_program(path.string(), {verify});
-  check_fits(*program, options, path);
+  check_options(*program, options, path.string());
   const std::string inside = context.folder.string() + "/";
   const std::string& weights = program->weights_folder;
   if (weights.empty() || (weights + "/").starts_with(inside)) return program;
