@@ -229,6 +229,7 @@ typedef struct oarlock_options {
   size_t keep_count;
   const oarlock_pool* pool;       /* NULL: one that the whole process shares. */
   const oarlock_weights* weights; /* In place of the model's own. Later changes do not reach it. */
+  const char* quantize;           /* "int8" or "int4" rounds the weights when compiling. */
 } oarlock_options;
 
 /* ---- Signatures ---- */

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <future>
+#include <initializer_list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -273,6 +274,7 @@ struct Options {
   int threads = 0;
   Pool pool = {};
   std::optional<Weights> weights = {};
+  std::string quantize = {};
 
   // Calls `use` with the C form.
   template <class Use>
@@ -283,10 +285,20 @@ struct Options {
     for (const auto& [name, shape] : shapes)
       fixed.push_back({name.c_str(), static_cast<int32_t>(shape.size()), shape.data()});
     const auto kept = detail::convert(keep, detail::c_str);
-    const oarlock_options options{
-        sizeof(options), flags,        threads,      device.c_str(),
-        rules.data(),    rules.size(), fixed.data(), fixed.size(),
-        kept.data(),     kept.size(),  pool.get(),   weights ? weights->get() : nullptr};
+    oarlock_options options{};
+    options.struct_size = sizeof(options);
+    options.flags = flags;
+    options.threads = threads;
+    options.device = device.c_str();
+    options.place = rules.data();
+    options.place_count = rules.size();
+    options.shapes = fixed.data();
+    options.shape_count = fixed.size();
+    options.keep = kept.data();
+    options.keep_count = kept.size();
+    options.pool = pool.get();
+    options.weights = weights ? weights->get() : nullptr;
+    options.quantize = quantize.c_str();
     use(&options);
   }
 };
@@ -351,6 +363,10 @@ class Session : public detail::Handle<oarlock_session, oarlock_session_release> 
                                 outputs.size(), c));
     });
     return detail::convert(outputs, Value::own);
+  }
+  // Otherwise two values in braces could be the ends of a range, for a map.
+  Values run(std::initializer_list<Value> inputs, const RunOptions& options = {}) const {
+    return run(Values(inputs), options);
   }
   NamedValues run(const NamedValues& feeds, const RunOptions& options = {}) const {
     const oarlock_signature& names = signature();
@@ -440,7 +456,7 @@ class Node {
 
 class Call {
  public:
-  Call(oarlock_call* call, std::vector<Value> inputs) : inputs(std::move(inputs)), call_(call) {}
+  Call(oarlock_call* call, std::vector<Value> given) : inputs(std::move(given)), call_(call) {}
   oarlock_call* get() const { return call_; }
 
   template <class T>

@@ -11,7 +11,7 @@ namespace {
 #if UINTPTR_MAX == UINT64_MAX
 static_assert(sizeof(oarlock_tensor) == 32 && offsetof(oarlock_tensor, shape) == 16);
 static_assert(sizeof(oarlock_place) == 16 && sizeof(oarlock_input_shape) == 24);
-static_assert(offsetof(oarlock_options, device) == 16 && offsetof(oarlock_options, weights) == 80);
+static_assert(offsetof(oarlock_options, device) == 16 && offsetof(oarlock_options, quantize) == 88);
 static_assert(offsetof(oarlock_run_options, resident_count) == 32);
 static_assert(offsetof(oarlock_pool_callbacks, release) == 32);
 static_assert(offsetof(oarlock_operator, compute) == 40 &&

@@ -134,10 +134,26 @@ TEST(CSession, CompilesSavesAndLoads) {
   EXPECT_EQ(Weights(folder / "weights").at("w").to_vector<float>(), (Floats{2, 3}));
   EXPECT_FAILURE(Session(folder / "whole.oar", {.keep = {"y"}}), INPUT_ERROR, "compiled already");
   EXPECT_FAILURE(Session(folder / "absent.onnx"), MODEL_ERROR, "absent.onnx");
-  EXPECT_FAILURE(Session(model.data(), model.size() - 20), MODEL_ERROR, "the model");
+  EXPECT_FAILURE(Session(model.data(), model.size() - 1), MODEL_ERROR, "the model");
   EXPECT_FAILURE(open(scaling_graph(), {.device = "abacus"}), DEVICE_ERROR, "no device 'abacus'");
   EXPECT_FAILURE(open(scaling_graph(), {.place = {{"op:Conv", "cpu"}}}), INPUT_ERROR,
                  "matches no node");
+}
+
+TEST(CSession, QuantisesWeights) {
+  constexpr int64_t kSize = 128;
+  Floats w(kSize * kSize, 1);
+  w[0] = 0.35F;  // Between two of 16 steps.
+  const std::string graph = input("x", OARLOCK_FLOAT32, {1, kSize}) +
+                            weight("w", w, {kSize, kSize}) + node("MatMul", {"x", "w"}, {"y"}) +
+                            output("y");
+  Floats x(kSize);
+  x[0] = 1;
+  const float y =
+      open(graph, {.quantize = "int4"}).run({floats(x, {1, kSize})})[0].data<float>()[0];
+  EXPECT_NEAR(y, w[0], 1.0 / 15);
+  EXPECT_NE(y, w[0]);
+  EXPECT_FAILURE(open(graph, {.quantize = "int3"}), INPUT_ERROR, "'int8' or 'int4'");
 }
 
 TEST(CSession, BindsAndUpdatesWeights) {

@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
+import doc_examples
 import oarlock
 from models import MLP, mlp, parse, random
 from processes import PATIENCE, PROGRAM
@@ -29,7 +30,7 @@ FUNCTIONS = """
     weights_create weights_get weights_load weights_names weights_release weights_remove
     weights_save weights_set
 """
-STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
+STRICT = "-Wall -Wextra -Wpedantic -Wshadow -Werror"
 SCALE = parse("""(float[4] x) => (float[4] y) {
     a = com.example.Scale<factor = 1.5>(x)
     y = Relu(a)
@@ -62,37 +63,38 @@ def test_it_exports_the_c_interface_and_nothing_else(library):
     assert "soname: [liboarlock.so.1]" in run("readelf", "-d", library)
 
 
-def build_with_cmake(library, language, folder):
+@pytest.mark.parametrize("language", ["c", "cpp"])
+def test_the_examples_build_with_cmake(library, language, tmp_path):
     prefix = next(parent for parent in library.parents if parent.name == "prefix")
     source = ROOT / "examples" / language
-    run("cmake", "-S", source, "-B", folder, "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}")
-    run("cmake", "--build", folder)
-
-
-def build_with_pkg_config(library, language, folder):
-    search = {"PKG_CONFIG_PATH": str(library.parent / "pkgconfig")}
-    assert run("pkg-config", "--modversion", "oarlock", **search).strip() == oarlock.__version__
-    flags = run("pkg-config", "--cflags", "--libs", "oarlock", **search).split()
-    flags.append(f"-Wl,-rpath,{library.parent}")
-    compiler = ["cc", "-std=c99"] if language == "c" else ["c++", "-std=c++17"]
-    for source in (ROOT / "examples" / language).glob("*.c*"):
-        run(*compiler, *STRICT, source, *flags, "-o", folder / source.stem)
-
-
-@pytest.mark.parametrize("build", [build_with_cmake, build_with_pkg_config])
-@pytest.mark.parametrize("language", ["c", "cpp"])
-def test_the_examples_build_and_run(library, build, language, tmp_path):
-    build(library, language, tmp_path)
+    options = ["-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}"]
+    run("cmake", "-S", source, "-B", tmp_path, *options, CFLAGS=STRICT, CXXFLAGS=STRICT)
+    run("cmake", "--build", tmp_path)
     (tmp_path / "scale.onnx").write_bytes(SCALE)
-    assert run(tmp_path / "custom_operator", tmp_path / "scale.onnx").split() == [
-        "0",
-        "3",
-        "0",
-        "6",
-    ]
+    assert run(tmp_path / "custom_operator", tmp_path / "scale.onnx").strip() == "0 3 0 6"
     if language == "c":
         x = random(1, 64)
         oarlock.compile(MLP).save(tmp_path / "mlp.oar")
         title, numbers = run(tmp_path / "run", tmp_path / "mlp.oar", *map(str, x[0])).split(":")
         assert title == "y, float32[batch, 32]"
         np.testing.assert_allclose(np.array(numbers.split(), float), mlp(x)[0], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("language", "compiler"), [("c", "cc -std=c99"), ("cpp", "c++ -std=c++17")]
+)
+def test_the_manuals_programs_build_with_pkg_config(
+    library, language, compiler, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PKG_CONFIG_PATH", str(library.parent / "pkgconfig"))
+    assert run("pkg-config", "--modversion", "oarlock").strip() == oarlock.__version__
+    flags = run("pkg-config", "--cflags", "--libs", "oarlock").split()
+    [code] = re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / "docs/c-api.md").read_text())
+    (tmp_path / f"main.{language}").write_text(code)
+    run(*compiler.split(), *STRICT.split(), f"main.{language}", *flags, "-o", "main")
+
+    doc_examples.write_files(tmp_path)
+    y = oarlock.Session("model.onnx").run({"x": np.zeros((1, 3, 16, 16), np.float32)})["y"]
+    printed = run("./main", LD_LIBRARY_PATH=str(library.parent))
+    assert float(printed) == pytest.approx(y[0, 0], rel=1e-4)

@@ -159,6 +159,44 @@ def test_it_runs_on_the_cpu_among_a_gpus_nodes(define, infer):
 
 
 @either_way
+def test_it_runs_on_the_client_among_a_servers_nodes(define, infer):
+    define(scale, infer)
+    with oarlock.rpc.Server() as server, oarlock.rpc.connect(server.address) as remote:
+        session = oarlock.Session(BETWEEN, device=remote.device("cpu"), place={"mine": "cpu"})
+        assert_allclose(session.run({"x": X})["z"], Z, rtol=1e-6)
+        with pytest.raises(oarlock.ModelError, match=r"custom\.Op"):
+            remote.load(BETWEEN)
+
+
+@either_way
+def test_nodes_of_one_name_keep_their_own_attributes(define, infer):
+    define(scale, infer)
+    model = parse("""(float[n, 4] x) => (float[n, 4] z) {
+        [twin] a = custom.Op<factor = 2.0>(x)
+        [twin] b = custom.Op<factor = 3.0>(a)
+        [call] c = custom.Wrapper<by = 5.0>(b)
+        [call] z = custom.Wrapper<by = 7.0>(c)
+    }
+    <domain: "custom", opset_import: ["custom": 1]>
+    Wrapper<by>(p) => (q) { [inner] q = custom.Op<factor: float = @by>(p) }""")
+    assert_allclose(oarlock.Session(model).run({"x": X})["z"], X * 210, rtol=1e-6)
+
+
+@either_way
+def test_it_sees_weights_and_their_updates(define, infer):
+    define(scale, infer)
+    graph = """(float[3, 4] x) => (float[3, 3] z) {
+        turned = Transpose(w)
+        scaled = custom.Op<factor = 2.0>(turned)
+        z = MatMul(x, scaled)
+    }"""
+    session = oarlock.Session(parse(graph, weights={"w": Z}), weights={"w": Z})
+    assert_allclose(session.run({"x": X})["z"], 2 * X @ Z.T, atol=1e-5)
+    session.update_weights({"w": X})
+    assert_allclose(session.run({"x": X})["z"], 2 * X @ X.T, atol=1e-5)
+
+
+@either_way
 @pytest.mark.parametrize("weights", [None, "weights"])
 def test_a_saved_program_holds_only_the_name(define, infer, weights, tmp_path):
     define(scale, infer)
@@ -300,7 +338,8 @@ def test_the_interpreter_exits_while_operators_run():
             return x
         oarlock.register_operator("custom", "Op", slow, infer=lambda x: x)
         session = oarlock.Session(parse('''(int64 trips, float[1] x) => (float[1] y) {
-            y = Loop(trips, "", x) <body = body(int64 i, bool go, float[1] a) => (bool on, float[1] b) {
+            y = Loop(trips, "", x) <body = body(int64 i, bool go, float[1] a)
+                    => (bool on, float[1] b) {
                 on = Identity(go)
                 b = custom.Op(a)
             }>

@@ -8,6 +8,7 @@
 #include "api/c/values.h"
 #include "api/model.h"
 #include "api/remote_devices.h"
+#include "api/saved_options.h"
 #include "api/saved_program.h"
 #include "api/session_devices.h"
 #include "core/strings.h"
@@ -38,13 +39,14 @@ struct Options {
 
 Options read_options(const oarlock_options* given) {
   const oarlock_options raw =
-      read_versioned(given, OARLOCK_END_OF(oarlock_options, weights), "oarlock_options");
+      read_versioned(given, OARLOCK_END_OF(oarlock_options, quantize), "oarlock_options");
   if ((raw.flags & ~kKnownFlags) != 0)
     fail(ErrorKind::kInput, "this release has no flag {:#x}", raw.flags & ~kKnownFlags);
   const auto has = [&](uint32_t flag) { return (raw.flags & flag) != 0; };
   const std::string device = raw.device ? raw.device : "cpu";
   CompileOptions compile{
       .device = device, .optimize = !has(OARLOCK_NO_OPTIMIZE), .strict = has(OARLOCK_STRICT)};
+  if (raw.quantize) compile.quantize = raw.quantize;
   for (const oarlock_place& rule : required_array(raw.place, raw.place_count, "place")) {
     compile.place.push_back({required_text(rule.pattern, "a placement's pattern"),
                              required_text(rule.device, "a placement's device")});
@@ -64,35 +66,28 @@ Options read_options(const oarlock_options* given) {
            .verify = !has(OARLOCK_NO_VERIFY)}};
 }
 
-ProgramPtr unless_options_differ(ProgramPtr saved, const CompileOptions& options) {
-  if (!options.shapes.empty() || !options.keep.empty() || (!options.optimize && saved->optimized)) {
-    fail(
-        ErrorKind::kInput,
-        "a .oar file is compiled already; give shapes, keep and OARLOCK_NO_OPTIMIZE when compiling "
-        "its ONNX model");
-  }
-  check_place(*saved, options.place);
-  return saved;
-}
-
 ProgramPtr open_file(const char* path, const Options& options) {
   const std::string file = required_text(path, "the path");
   if (!is_saved_program(file)) return compile(onnx::read_model_file(file), options.compile);
-  return unless_options_differ(load_program(file, {options.session.verify}), options.compile);
+  ProgramPtr saved = load_program(file, {options.session.verify});
+  check_options(*saved, options.compile, file);
+  return saved;
 }
 
 ProgramPtr open_memory(const void* data, size_t size, const Options& options) {
   const std::span bytes = required_array(static_cast<const std::byte*>(data), size, "the data");
-  if (is_saved_program(bytes))
-    return unless_options_differ(load_program(bytes, {options.session.verify}), options.compile);
+  if (is_saved_program(bytes)) {
+    ProgramPtr saved = load_program(bytes, {options.session.verify});
+    check_options(*saved, options.compile, "the data");
+    return saved;
+  }
   const Ref<Buffer> copy = Buffer::allocate(size);
   std::ranges::copy(bytes, copy->host());
   return compile(onnx::read_model_bytes(copy), options.compile);
 }
 
 oarlock_session* new_session(ProgramPtr program, const Options& options) {
-  if (options.compile.strict && has_fallbacks(*program))
-    throw Error(ErrorKind::kDevice, fallback_warning(placement_of(*program)).value_or(""));
+  if (options.compile.strict) refuse_fallbacks(*program);
   // A .oar file reaches only the servers that the caller names.
   std::set<std::string> named;
   if (is_remote(options.compile.device)) named.insert(options.compile.device);
