@@ -12,7 +12,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 # Each step uses every core by itself, and benchmarks must run alone.
 .NOTPARALLEL:
-.PHONY: build help setup configure demo docs zoo bench test test-cpp test-python test-all test-slow \
+.PHONY: build help setup configure wheel demo docs zoo bench test test-cpp test-python test-all test-slow \
 	test-tsan test-asan test-asan-python test-arm test-oclgrind \
 	lint lint-format lint-layers lint-python lint-tidy format clean
 
@@ -27,6 +27,9 @@ setup: ## Install the system packages and the Python environment, if any is miss
 
 configure: setup
 	cmake -S . -B build -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(PYTHON)"
+
+wheel: setup ## Build the sdist and a self-contained wheel, in dist/
+	"$(PYTHON)" -m tools.wheel dist
 
 demo: build ## Rank sentences against a query with MiniLM
 	@"$(PYTHON)" examples/demo.py $(ARGS)
@@ -113,5 +116,5 @@ format: setup ## Reformat the C++ and the Python
 	"$(PYTHON)" -m ruff check --select I --fix
 	"$(PYTHON)" -m ruff format
 
-clean: ## Remove the build folder
-	rm -rf build
+clean: ## Remove the build folders
+	rm -rf build build-pip dist

@@ -5,10 +5,8 @@ import os
 import signal
 import socket
 import subprocess
-import sysconfig
 import weakref
-from collections.abc import Iterator, Sequence
-from importlib import metadata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -35,26 +33,12 @@ def resolve_token(token: str | None) -> str | None:
     return token if token is not None else os.environ.get(TOKEN_VARIABLE) or None
 
 
-def _places_of_program() -> Iterator[Path]:
-    """Only those that go with this copy of the package: one on PATH may be another release."""
-    packages = Path(_core.__file__).parent.parent
-    if (packages.parent / "CMakeCache.txt").exists():
-        yield packages.parent / "oarlock"
-        return
-    for distribution in metadata.distributions(name="oarlock", path=[str(packages)]):
-        yield from (
-            Path(file.locate()) for file in distribution.files or () if file.name == "oarlock"
-        )
-    yield packages / "bin/oarlock"  # After `pip install --target`.
-    yield Path(sysconfig.get_path("scripts")) / "oarlock"
-
-
-def find_program() -> Path:
-    places = list(_places_of_program())
-    for place in places:
-        if place.is_file():
-            return place
-    raise RpcError(f"the oarlock program is not at {places[0]}: build or install Oarlock again")
+def _find_program() -> Path:
+    """The one that goes with this copy of the package: one on PATH may be another release."""
+    program = Path(_core.__file__).parent / "_bin/oarlock"
+    if not program.is_file():
+        raise RpcError(f"the oarlock program is not at {program}: build or install Oarlock again")
+    return program
 
 
 def _stop(process: subprocess.Popen[bytes], lifeline: socket.socket, owner: int) -> None:
@@ -84,7 +68,7 @@ class Service:
         if self._token is not None:
             _core.check_token(self._token)
             environment[TOKEN_VARIABLE] = self._token
-        command = [str(find_program()), *arguments, "--host", host, "--port", str(port)]
+        command = [str(_find_program()), *arguments, "--host", host, "--port", str(port)]
         if insecure:
             command.append("--insecure")
 

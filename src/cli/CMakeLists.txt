@@ -9,7 +9,7 @@ target_compile_definitions(oarlock_cli PRIVATE OARLOCK_VERSION="${PROJECT_VERSIO
 target_compile_options(oarlock_cli PRIVATE -O1)
 
 if(SKBUILD)
-  install(TARGETS oarlock_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS oarlock_cli RUNTIME DESTINATION oarlock/_bin)
 else()
   install(TARGETS oarlock_cli RUNTIME)
 endif()

@@ -25,6 +25,8 @@ install(EXPORT oarlock NAMESPACE oarlock:: FILE oarlock-config.cmake DESTINATION
 write_basic_package_version_file(oarlock-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/oarlock-config-version.cmake DESTINATION ${package_folder})
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE ${PROJECT_SOURCE_DIR}/NOTICE TYPE DOC)
+include(${PROJECT_SOURCE_DIR}/cmake/Licenses.cmake)
+oarlock_install_licenses(${CMAKE_INSTALL_DOCDIR}/licenses)
 
 # Relative to the file itself, so that any prefix will do.
 file(RELATIVE_PATH headers_from_libraries ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
