@@ -65,7 +65,7 @@ def _infer(infer: Callable[..., Any], rows: list[Any], attributes: dict[str, Any
     return [_to_type(entry) for entry in (given if is_several else [given])]
 
 
-def _to_type(entry: object) -> _Type:
+def _to_type(entry: Any) -> _Type:
     match entry:
         case None | ValueInfo(dtype=None) | (None, _):
             return None
