@@ -15,21 +15,24 @@ MEMORY_BYTES = 512 << 20
 CPU_SECONDS = 20
 
 
-def capped(folder, model, command="compile"):
+def capped(folder, *arguments):
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
         resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
 
-    (folder / "model.onnx").write_bytes(model)
-    options = ["-o", "model.oar"] if command == "compile" else ["--threads", "1"]
     return subprocess.run(
-        [PROGRAM, command, "model.onnx", *options],
+        [PROGRAM, *arguments],
         cwd=folder,
         preexec_fn=cap,
         capture_output=True,
         text=True,
         timeout=PATIENCE,
     )
+
+
+def compile_capped(folder, model, *options):
+    (folder / "model.onnx").write_bytes(model)
+    return capped(folder, "compile", "model.onnx", "-o", "model.oar", *options)
 
 
 def graph(body, inputs="float[1] x", **weights):
@@ -55,13 +58,21 @@ def nested_ifs(depth):
     return with_graph(contents)
 
 
-def functions(depth, body):
+def functions(depth, body, innermost=None):
     imports = 'opset_import: ["": 21, "custom": 1]'
     text = f"<ir_version: 10, {imports}> g (float[1] x) => (float[1] y) {{ y = custom.F0(x) }}"
     for i in range(depth + 1):
         code = body.replace("NEXT", f"custom.F{i + 1}") if i < depth else "b = Neg(a)"
         text += f'\n<domain: "custom", {imports}> F{i} (a) => (b) {{ {code} }}'
-    return parser.parse_model(text).SerializeToString()
+    model = parser.parse_model(text)
+    if innermost:
+        model.functions[-1].node[0].CopyFrom(innermost)
+    return model.SerializeToString()
+
+
+def large_constant():
+    value = numpy_helper.from_array(np.zeros(1 << 20, np.uint8))
+    return helper.make_node("Constant", [], ["b"], value=value)
 
 
 def with_initializer(tensor, field="initializer"):
@@ -122,6 +133,18 @@ TOO_MUCH = {
         lambda: functions(60, "t = NEXT(a) b = NEXT(t)"),
         "the function 'F0' expands to too large a graph",
     ),
+    "function expansion in subgraphs": (
+        lambda: functions(
+            40,
+            "b = If(a) <then_branch = g() => (float[1] t) { t = NEXT(a) },"
+            "           else_branch = h() => (float[1] e) { e = NEXT(a) }>",
+        ),
+        "the function 'F0' expands to too large a graph",
+    ),
+    "function expansion in bytes": (
+        lambda: functions(11, "t = NEXT(a) b = NEXT(t)", large_constant()),
+        "expand to too large a graph: the limit is 1 GiB",
+    ),
     "nodes": (
         lambda: with_graph(length_field(1, length_field(4, b"Abs")) * (2**20 + 1)),
         "the limit is 1048576 nodes",
@@ -151,7 +174,7 @@ TOO_MUCH = {
 @pytest.mark.parametrize("name", TOO_MUCH)
 def test_past_a_limit_the_model_is_refused(tmp_path, name):
     make, message = TOO_MUCH[name]
-    result = capped(tmp_path, make())
+    result = compile_capped(tmp_path, make())
     assert result.returncode == 1
     assert result.stderr.startswith("oarlock: model.onnx: ")
     assert message in result.stderr
@@ -162,9 +185,25 @@ def test_past_a_limit_the_model_is_refused(tmp_path, name):
 )
 def test_a_result_that_cannot_be_held_fails_its_run(tmp_path, sizes, message):
     model = graph("y = ConstantOfShape(s)", inputs="", s=np.int64(sizes))
-    result = capped(tmp_path, model, "run")
+    (tmp_path / "model.onnx").write_bytes(model)
+    result = capped(tmp_path, "run", "model.onnx", "--threads", "1")
     assert result.returncode == 1
     assert message in result.stderr
+
+
+def test_a_model_has_at_most_64_devices(tmp_path):
+    model = graph("y = Relu(x)")
+    places = [f"--place=*=opencl:{i}" for i in range(64)]
+    assert compile_capped(tmp_path, model, *places[:-1]).returncode == 0
+    assert "at most 64 devices" in compile_capped(tmp_path, model, *places).stderr
+
+
+@pytest.mark.parametrize("name", ["tensor-cache.json", "model.safetensors"])
+def test_a_deep_description_of_weights_is_refused(tmp_path, name):
+    text = b'{"a":' * 1_000_000
+    length = len(text).to_bytes(8, "little") if name.endswith("safetensors") else b""
+    (tmp_path / name).write_bytes(length + text)
+    assert "nested more than 200 deep" in capped(tmp_path, "weights", "list", name).stderr
 
 
 def test_folding_stops_before_constants_grow_without_end():

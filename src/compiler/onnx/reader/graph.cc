@@ -60,6 +60,19 @@ BoundAttribute bind(const AttributeMessage& attribute, const Scope& scope) {
   return {nullptr, &scope};
 }
 
+Views nodes_of_subgraphs(const NodeMessage& node) {
+  Views nodes;
+  for (const AttributeMessage& attribute : node.attributes) {
+    if (!attribute.reference.empty()) continue;
+    const AttributeValue value = parse_attribute(attribute.whole);
+    if (value.kind != AttributeValue::kGraph) continue;
+    for (Fields field(value.bytes); field.next();) {
+      if (field.tag() == 1) nodes.push_back(field.bytes());
+    }
+  }
+  return nodes;
+}
+
 Declaration read_declaration(std::string_view message) {
   Declaration declaration;
   try {
@@ -148,19 +161,26 @@ class GraphReader {
     return found == model_.functions.end() ? nullptr : &found->second;
   }
 
-  // The nodes that a call reads outside subgraphs, or some number above the limit: most files that
-  // would pass it are refused before anything is inlined. Recursion and depth are left to inlining.
+  // The nodes that a call reads, or some number above the limit, so that a file is refused before
+  // anything is inlined. Recursion, depth and graphs that are passed to a call are left to
+  // inlining.
   size_t expansion_of(const FunctionMessage& function, int depth) {
-    if (depth > kDeepestNesting) return 0;
     const auto [known, is_new] = expansions_.try_emplace(&function, 0);
     if (!is_new) return known->second;
-    size_t count = function.nodes.size();
-    for (const std::string_view bytes : function.nodes) {
-      if (count > kMostNodes) break;
-      if (const FunctionMessage* callee = function_called_by(parse_node(bytes)))
-        count += expansion_of(*callee, depth + 1);
-    }
+    const size_t count = expansion_of(function.nodes, depth);
     return expansions_[&function] = count;
+  }
+
+  size_t expansion_of(const Views& nodes, int depth) {
+    if (depth > kDeepestNesting) return 0;
+    size_t count = nodes.size();
+    for (size_t i = 0; i < nodes.size() && count <= kMostNodes; ++i) {
+      const NodeMessage node = parse_node(nodes[i]);
+      const FunctionMessage* callee = function_called_by(node);
+      count += callee ? expansion_of(*callee, depth + 1)
+                      : expansion_of(nodes_of_subgraphs(node), depth + 1);
+    }
+    return count;
   }
 
   static std::string node_name(const NodeMessage& message, size_t index, const Scope& scope) {
