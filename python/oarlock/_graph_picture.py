@@ -157,14 +157,19 @@ def _choose_rows(boxes: list[_Box]) -> None:
 
 
 def _route_long_edges(boxes: list[_Box]) -> list[_Box]:
-    """The edges from one box share a lane through the rows that they skip."""
-    lanes: dict[tuple[_Box, int], _Box] = {}
+    """Edges that skip rows share a lane: those from one box, and the lone ones into one box."""
+    long_edges = Counter(s for box in boxes for s in box.sources if box.row - s.row > 1)
+    lanes: dict[tuple[_Box, bool, int], _Box] = {}
     for box in boxes:
         for position, source in enumerate(box.sources):
-            above = source
+            above, merges = source, long_edges[source] == 1
             for row in range(source.row + 1, box.row):
-                above = lanes.setdefault((source, row), _Box(sources=[above], row=row))
+                lane = lanes.setdefault((box if merges else source, merges, row), _Box(row=row))
+                if above not in lane.sources:
+                    lane.sources.append(above)
+                above = lane
             box.sources[position] = above
+        box.sources = list(dict.fromkeys(box.sources))
     return list(lanes.values())
 
 
