@@ -17,7 +17,7 @@ from oarlock._markup import (
     section,
     table,
 )
-from oarlock._text import counted, printable, scopes_of, shorten
+from oarlock._text import counted, node_counts, printable, scopes_of, shorten
 
 if TYPE_CHECKING:
     from oarlock._placement import Placement
@@ -67,7 +67,6 @@ def _kernels(program: _core.Program, renamed: dict[str, str]) -> list[Markup]:
 def show_placement(placement: "Placement") -> str:
     nodes, copies, fallbacks = placement.nodes, placement.copies, placement.fallbacks
     shares = Counter(nodes.values())
-    summary = ", ".join(f"{counted(count, 'node')} on {name}" for name, count in shares.items())
     parts = [scrolling(_lanes(nodes))] if nodes else []
     if copies:
         rows = [
@@ -90,7 +89,7 @@ def show_placement(placement: "Placement") -> str:
     # If the list is cut short, the exceptions are what should be left.
     rarest_first = sorted(nodes.items(), key=lambda entry: shares[entry[1]])
     parts.append(section("Nodes", table(("Node", "Device"), rarest_first)))
-    return card("Placement", summary, *parts)
+    return card("Placement", node_counts(nodes), *parts)
 
 
 def _lanes(nodes: dict[str, str]) -> Markup:

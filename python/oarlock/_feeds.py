@@ -11,9 +11,11 @@ _MOST_NAMES_LISTED = 12
 def to_dict(feeds: object) -> dict[object, object]:
     if isinstance(feeds, Mapping):
         return dict(feeds)
+    is_onnxruntime_style = feeds is None or isinstance(feeds, list)
     raise InputError(
         f"feeds must be a dict from input names to arrays, not {type(feeds).__name__}: "
         "call run(feeds) or run(feeds, outputs)"
+        + ("; oarlock.ort has ONNX Runtime's run(outputs, feeds)" if is_onnxruntime_style else "")
     )
 
 

@@ -8,6 +8,7 @@ from typing import Protocol, TypeAlias
 
 from oarlock import _core
 from oarlock._errors import InputError
+from oarlock._text import counted, node_counts
 
 
 class NamedDevice(Protocol):
@@ -45,6 +46,11 @@ class Placement:
     """Between nodes. Inputs and outputs are moved as each run needs, and weights once."""
     fallbacks: dict[str, str]
     """The nodes that run on the CPU, each with the device that lacks it."""
+
+    def __repr__(self) -> str:
+        copies = counted(len(self.copies), "copy", "copies")
+        fallbacks = counted(len(self.fallbacks), "fallback")
+        return f"<oarlock placement: {node_counts(self.nodes)}; {copies}, {fallbacks}>"
 
     def _repr_html_(self) -> str:
         from oarlock._display import show_placement

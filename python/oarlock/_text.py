@@ -1,5 +1,7 @@
 """Names and numbers, as they are shown."""
 
+from collections import Counter
+
 
 def printable(text: str) -> str:
     """Names need not be UTF-8, and a notebook cannot store the surrogates that stand for such."""
@@ -15,6 +17,13 @@ def shorten(text: str, length: int) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def node_counts(nodes: dict[str, str]) -> str:
+    shares = Counter(nodes.values()).items()
+    return (
+        ", ".join(f"{counted(count, 'node')} on {device}" for device, count in shares) or "no nodes"
+    )
 
 
 def scopes_of(name: str) -> tuple[str, ...]:

@@ -66,7 +66,10 @@ class DeviceRequests {
       if (!pattern.empty() && node.name.starts_with(pattern))
         return fmt::format("'{}*' would match '{}'", pattern, node.name);
     }
-    return "give a node's name, a glob over names, or 'op:' and an operator";
+    if (nodes_.empty()) return "the model has none";
+    return fmt::format(
+        "give a node's name, such as '{}', a glob over names, or 'op:' and an operator",
+        nodes_[nodes_.size() / 2].name);
   }
 
   std::span<const DeviceRule> rules_;

@@ -76,6 +76,7 @@ def test_a_placement_shows_its_devices_and_copies():
     program = oarlock.compile(MLP, place={"second": GPU})
     page = shown(program.placement)
     assert "2 nodes on cpu, 1 node on opencl:0" in "".join(page.itertext())
+    assert "2 nodes on cpu, 1 node on opencl:0; 1 copy, 0 fallbacks" in repr(program.placement)
     assert ["hidden", "cpu", GPU] in [row[:3] for row in rows(page)]
     for drawn in (boxes(page), boxes(shown(program))):
         fills = {label[-1]: box.get("fill") for label, box in drawn.items()}
@@ -120,6 +121,17 @@ def test_thousands_of_nodes_make_a_small_picture(pattern):
     assert 12 < len(labels) < 100
     assert sum(int(detail.split()[0]) for _, detail in labels if "kernels" in detail) == 3000
     assert (("encoder/layer.7/block", "100 kernels") in labels) == pattern.startswith("/")
+
+
+def test_edges_into_one_box_share_a_lane():
+    """As each layer of a decoder gives a part of the cache."""
+    names = [f"present.{i}" for i in range(40)]
+    nodes = [
+        helper.make_node("Softmax", [a], [b], axis=i % 2)
+        for i, (a, b) in enumerate(zip(["x", *names], names, strict=False))
+    ]
+    page = shown(oarlock.compile(build(nodes, {"x": X}, names)))
+    assert float(page.find(f".//{SVG}svg").get("width")) < 300
 
 
 def test_boxes_never_overlap_and_stay_inside_the_picture():

@@ -86,6 +86,11 @@ def test_other_names(place):
     assert meant(refusal(oarlock.compile, MODEL, keep=["embeded"])) == "embedded"
 
 
+def test_without_a_near_name_the_message_shows_the_way():
+    assert "such as 'product'" in refusal(oarlock.compile, MODEL, place={"/head/*": "cpu"})
+    assert "oarlock.ort" in refusal(oarlock.Session(MODEL).run, None, FEEDS)
+
+
 @pytest.mark.parametrize(
     ("arguments", "wanted"),
     [
