@@ -51,5 +51,8 @@ CASES = [
         ("minilm-int8", "minilm", "1x128"),
         ("minilm-int8-published", "minilm", "1x128"),
         ("minilm-int8-optimized", "minilm", "1x128"),
+        ("resnet50-qdq", "resnet50-torchscript", "1x224"),
+        ("mobilenetv2-qdq", "mobilenetv2-torchscript", "1x224"),
+        ("resnet18-qoperator", "resnet18-torchscript", "1x224"),
     ]
 ]

@@ -5,6 +5,7 @@
 #include "program/primitives/image.h"
 #include "program/primitives/indexing.h"
 #include "program/primitives/integer.h"
+#include "program/primitives/integer_conv.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
 #include "program/primitives/narrow.h"
@@ -78,6 +79,8 @@ std::span<const Primitive* const> all_primitives() {
                                                 &kNarrowMatMul,
                                                 &kIntegerMatMul,
                                                 &kDynamicQuantize,
+                                                &kIntegerConv,
+                                                &kByteLookup,
 
                                                 &kNarrowRows};
   return kTable;

@@ -8,7 +8,7 @@ import pytest
 import oarlock
 from tools.accuracy import Oracle, check_outputs
 from tools.zoo import audio, feeds
-from tools.zoo.catalogue import EXPORTERS, MODELS, select
+from tools.zoo.catalogue import EXPORTERS, MODELS, EightBits, select
 from tools.zoo.stages import check_in_stages
 
 pytestmark = pytest.mark.slow
@@ -85,6 +85,20 @@ def test_quantised_encoders_are_as_near_float32_as_in_onnx_runtime(name):
     ours, theirs, exact = (
         engine.run(batch)["last_hidden_state"][real]
         for engine in (pair.session, pair.oracle, Oracle(path("minilm")))
+    )
+    assert np.linalg.norm(ours - exact) < 1.05 * np.linalg.norm(theirs - exact)
+
+
+@pytest.mark.parametrize("name", [n for n in MODELS if isinstance(MODELS[n].source, EightBits)])
+def test_quantised_image_models_are_as_near_float32_as_in_onnx_runtime(name):
+    pair, batch = Pair(name), feeds.images(batch=8)
+    kernels = pair.session.profile(batch).kernels
+    integer = sum(row.flops for row in kernels if row.kernel.startswith("integer_"))
+    assert integer > 0.98 * sum(row.flops for row in kernels)
+    assert {row.backend for row in kernels} == {"cpu"}
+    (ours,), (theirs,), (exact,) = (
+        engine.run(batch).values()
+        for engine in (pair.session, pair.oracle, Oracle(path(MODELS[name].source.original)))
     )
     assert np.linalg.norm(ours - exact) < 1.05 * np.linalg.norm(theirs - exact)
 

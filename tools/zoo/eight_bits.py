@@ -1,8 +1,9 @@
-"""Quantises an image model's weights and activations to 8 bits, with ONNX Runtime's quantiser."""
+"""Quantises a model's weights and activations to 8 bits, with ONNX Runtime's quantiser."""
 
 from pathlib import Path
 
-from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
+from onnx import TensorProto
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_dynamic, quantize_static
 
 from tools.zoo import feeds
 
@@ -19,7 +20,13 @@ class _Calibration:
         return next(self._feeds, None)
 
 
-def quantize(original: Path, form: str, path: Path) -> None:
+def quantize_dynamically(original: Path, path: Path) -> None:
+    """The activations get their scales in each run."""
+    # ONNX cannot infer the types of what com.microsoft's operators give.
+    quantize_dynamic(original, path, extra_options={"DefaultTensorType": TensorProto.FLOAT})
+
+
+def quantize_image_model(original: Path, form: str, path: Path) -> None:
     """`form` is QDQ or QOperator. The types are those that ONNX Runtime is fastest with on x86."""
     quantize_static(
         original,

@@ -22,8 +22,7 @@ from tools.zoo.catalogue import (
     Optimized,
     Published,
 )
-from tools.zoo.dynamic_bytes import quantize_dynamically
-from tools.zoo.eight_bits import quantize
+from tools.zoo.eight_bits import quantize_dynamically, quantize_image_model
 from tools.zoo.torch_environment import run_module
 
 
@@ -54,7 +53,7 @@ def _produce(model: Model, folder: Path) -> None:
         case FourBits(original, accuracy_level):
             run_module("tools.zoo.four_bits", fetch(MODELS[original]), accuracy_level, path)
         case EightBits(original, form):
-            quantize(fetch(MODELS[original]), form, path)
+            quantize_image_model(fetch(MODELS[original]), form, path)
 
 
 def fetch(model: Model) -> Path:

@@ -6,6 +6,7 @@
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/image_kernels.h"
 #include "backends/cpu/integer/byte_matmul.h"
+#include "backends/cpu/integer/conv/integer_conv.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/layers.h"
 #include "backends/cpu/narrow/narrow_matmul.h"
@@ -14,6 +15,7 @@
 #include "program/primitives/image.h"
 #include "program/primitives/indexing.h"
 #include "program/primitives/integer.h"
+#include "program/primitives/integer_conv.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
 #include "program/primitives/narrow.h"
@@ -65,6 +67,8 @@ constexpr KernelRow kKernels[] = {
     {&prim::kByteMatMul, create_byte_matmul},
     {&prim::kIntegerMatMul, create_integer_matmul},
     {&prim::kDynamicQuantize, create_dynamic_quantize},
+    {&prim::kIntegerConv, create_integer_conv},
+    {&prim::kByteLookup, create_byte_lookup},
     {&prim::kGatherElements, create_gather_elements},
     {&prim::kScatterElements, create_scatter_elements},
     {&prim::kFlatIndex, create_flat_index},

@@ -11,6 +11,7 @@
 #include "program/primitives/image.h"
 #include "program/primitives/indexing.h"
 #include "program/primitives/integer.h"
+#include "program/primitives/integer_conv.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
 #include "program/primitives/narrow.h"
@@ -74,6 +75,8 @@ constexpr Entry kKernels[] = {
     {&prim::kByteMatMul, run_byte_matmul},
     {&prim::kIntegerMatMul, run_integer_matmul},
     {&prim::kDynamicQuantize, run_dynamic_quantize},
+    {&prim::kIntegerConv, run_integer_conv},
+    {&prim::kByteLookup, run_byte_lookup},
     {&prim::kPackDigits, run_pack_digits},
     {&prim::kUnpackDigits, run_unpack_digits},
     {&prim::kDecodeBlocks, run_decode_blocks},

@@ -5,6 +5,15 @@
 #include "program/primitives/quantized.h"
 
 namespace oarlock::ir {
+namespace {
+
+Val zero_points_of(Builder& b, const Codes& codes) {
+  return codes.zero_points ? codes.zero_points : b.scalar(codes.values->dtype(), 0);
+}
+
+Val flat(Builder& b, Val values) { return b.reshape(values, {values->type.count()}); }
+
+}  // namespace
 
 bool builds_for_cpu(const Builder& b) {
   const Module& module = b.module();
@@ -30,16 +39,20 @@ Val pack_bytes(Builder& b, Val matrix) {
   return b.move_axis(b.move_axis(b.reshape(padded, shape), -2, -4), -2, -1);
 }
 
+Val signed_zero_points(Builder& b, const Codes& codes) {
+  return flat(b, signed_codes(b, zero_points_of(b, codes)));
+}
+
+Vals integer_operands(Builder& b, const Codes& x, Val packed, Val zero_points, Val scales) {
+  Vals inputs{x.values, packed, b.reshape(zero_points_of(b, x), {}),
+              b.cast(zero_points, DType::kInt32), b.scalar(DType::kInt32, 0)};
+  if (scales) inputs.push_back(flat(b, scales));
+  return inputs;
+}
+
 Val integer_matmul(Builder& b, const Codes& x, const Codes& weights, Val scales) {
-  const auto zero_points = [&](const Codes& codes) {
-    return codes.zero_points ? codes.zero_points : b.scalar(codes.values->dtype(), 0);
-  };
-  const auto flat = [&](Val values) { return b.reshape(values, {values->type.count()}); };
-  Vals inputs{x.values, pack_bytes(b, signed_codes(b, weights.values)),
-              b.reshape(zero_points(x), {}),
-              flat(b.cast(signed_codes(b, zero_points(weights)), DType::kInt32)),
-              b.scalar(DType::kInt32, 0)};
-  if (scales) inputs.push_back(flat(scales));
+  Val packed = pack_bytes(b, signed_codes(b, weights.values));
+  Vals inputs = integer_operands(b, x, packed, signed_zero_points(b, weights), scales);
   return b.apply(prim::kIntegerMatMul, std::move(inputs),
                  {{"dtype", as_attribute(scales ? DType::kFloat32 : DType::kInt32)}},
                  weights.values->shape());

@@ -22,6 +22,13 @@ struct Codes {
   Val zero_points = nullptr;
 };
 
+// The zero points of signed_codes(), as an int8 vector.
+Val signed_zero_points(Builder& b, const Codes& codes);
+
+// The inputs of a prim::kIntegerMatMul without a bias, whose result is int32, or with `scales`
+// float32. The weights' zero points are those of signed_zero_points().
+Vals integer_operands(Builder& b, const Codes& x, Val packed, Val zero_points, Val scales);
+
 // x [..., K] with one zero point, times weights [K, N] with one or N. The int32 sums, or with one
 // or N float32 `scales`, their products with those.
 Val integer_matmul(Builder& b, const Codes& x, const Codes& weights, Val scales = nullptr);

@@ -6,6 +6,7 @@
 #include "compiler/passes/match.h"
 #include "compiler/passes/passes.h"
 #include "program/primitives/image.h"
+#include "program/primitives/integer_conv.h"
 #include "program/primitives/math.h"
 #include "program/primitives/window.h"
 
@@ -21,10 +22,10 @@ bool is_per_channel(Val value, Val result) {
   return value->is_static && is_vector_along(value, result, result->rank() - 1);
 }
 
-// In both, the last axis of the weights is the output channel.
 const Node* as_product(const Rewriter& rewriter, Val value) {
   const Node* node = rewriter.sole(value, prim::kConv);
   if (!node) node = rewriter.sole(value, prim::kMatMul);
+  if (!node) node = rewriter.sole(value, prim::kIntegerConv);
   return node && node->inputs[1]->is_static && !value->is_static && is_float(value->dtype())
              ? node
              : nullptr;
@@ -48,8 +49,11 @@ Val fold_scale(Rewriter& rewriter, Val value, Val scale) {
   scale = b.reshape(scale, {value->dim(-1)});
   Val bias = linear.bias ? b.mul(linear.bias, scale) : nullptr;
   b.origins = old.origins;
-  Val product = b.apply(*old.op.primitive, {old.inputs[0], b.mul(old.inputs[1], scale)},
-                        old.attributes(), old.dims);
+  // The last axis of the weights is the output channel. Integer weights have their scales apart.
+  Vals inputs = old.inputs;
+  Val& scaled = inputs[old.is(prim::kIntegerConv) ? prim::IntegerMatMulInput::kScales : 1];
+  scaled = b.mul(scaled, scale);
+  Val product = b.apply(*old.op.primitive, std::move(inputs), old.attributes(), old.dims);
   return bias ? b.add(product, bias) : product;
 }
 

@@ -4,7 +4,7 @@
 
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewriter.h"
-#include "program/primitives/integer.h"
+#include "program/primitives/integer_conv.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
 #include "program/primitives/narrow.h"
@@ -132,6 +132,7 @@ const Node* anchor_of(const Rewriter& rewriter, Val operand) {
   if (!anchor) anchor = rewriter.sole(operand, prim::kNarrowMatMul);
   if (!anchor) anchor = rewriter.sole(operand, prim::kIntegerMatMul);
   if (!anchor) anchor = rewriter.sole(operand, prim::kConv);
+  if (!anchor) anchor = rewriter.sole(operand, prim::kIntegerConv);
   return operand->is_static ? nullptr : anchor;
 }
 
@@ -151,8 +152,9 @@ Val reshape_operand(ir::Builder& b, Val value, const Dims& from, const Dims& to)
 Val fuse_into(Rewriter& rewriter, const Node& map, Val operand, const Node& anchor) {
   ir::Builder& b = rewriter.b;
   Composer composer;
-  const int first_extra =
-      anchor.is(prim::kIntegerMatMul) ? prim::IntegerMatMulInput::kFirstExtra : 2;
+  const int first_extra = anchor.is(prim::kIntegerMatMul) || anchor.is(prim::kIntegerConv)
+                              ? prim::IntegerMatMulInput::kFirstExtra
+                              : 2;
   int32_t computed = composer.input(anchor.output());
   if (anchor.attributes().has("epilogue")) {
     std::vector<int32_t> operands{computed};

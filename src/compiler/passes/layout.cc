@@ -8,6 +8,7 @@
 #include "compiler/passes/group_norms.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/views.h"
+#include "program/primitives/integer_conv.h"
 #include "program/primitives/math.h"
 #include "program/primitives/movement.h"
 #include "program/primitives/ordering.h"
@@ -59,8 +60,9 @@ class LayoutChooser {
     if (!result && may_standardize) result = lift_from_groups(rewriter.b, node);
     if (!result) result = sink_transpose(rewriter.b, node);
     if (!result) result = lift_activation(rewriter, node);
-    const bool makes_image =
-        node.is(prim::kConv) || node.is(prim::kPool) || node.is(prim::kOverlapAdd);
+    if (!result) result = sink_past_quantizing(rewriter.b, node);
+    const bool makes_image = node.is(prim::kConv) || node.is(prim::kIntegerConv) ||
+                             node.is(prim::kPool) || node.is(prim::kOverlapAdd);
     const bool keeps_image = permutable_inputs(node) > 0 || node.op.primitive->has(kIsView);
     if (makes_image || (keeps_image && std::ranges::any_of(node.inputs, is_image))) {
       images_.insert(result ? result : node.output());
@@ -140,6 +142,15 @@ class LayoutChooser {
                      b.apply(*node.op.primitive, std::move(inputs), std::move(attributes),
                              permuted(node.dims, back)),
                      perm);
+  }
+
+  // The range of a tensor does not depend on its order.
+  Val sink_past_quantizing(ir::Builder& b, const Node& node) const {
+    if (!node.is(prim::kDynamicQuantize) || !images_.contains(node.inputs[0])) return nullptr;
+    const Node* transposed = node.inputs[0]->produced_by(prim::kTranspose);
+    if (!transposed || node.output()->is_static) return nullptr;
+    return b.transpose(b.add_node(prim::kDynamicQuantize, transposed->inputs)[0],
+                       transposed->attributes().ints("perm"));
   }
 
   // A pixel shuffle is a transpose and then a reshape. With its activation out of the way, it can

@@ -3,6 +3,7 @@
 
 #include "compiler/passes/match.h"
 #include "compiler/passes/passes.h"
+#include "program/primitives/integer_conv.h"
 #include "program/primitives/movement.h"
 #include "program/primitives/window.h"
 
@@ -10,7 +11,7 @@ namespace oarlock::passes {
 namespace {
 
 Val absorb_padding(Rewriter& rewriter, const Node& conv) {
-  if (!conv.is(prim::kConv)) return nullptr;
+  if (!conv.is(prim::kConv) && !conv.is(prim::kIntegerConv)) return nullptr;
   // An input of the model is padded before it becomes channels-last.
   const Node* transposed = conv.inputs[0]->produced_by(prim::kTranspose);
   const Node* pad = (transposed ? transposed : &conv)->inputs[0]->produced_by(prim::kPad);
@@ -29,10 +30,14 @@ Val absorb_padding(Rewriter& rewriter, const Node& conv) {
       total = total + added(axis);
     }
   }
-  if (!Term{pad->inputs[1]}.is(rewriter.b.module(), 0)) return nullptr;
+  const Term own_fill{conv.is(prim::kConv) ? nullptr
+                                           : conv.inputs[prim::IntegerMatMulInput::kLeftZero]};
+  const std::optional<double> fill = own_fill.number(rewriter.b.module());
+  if (!fill || !Term{pad->inputs[1]}.is(rewriter.b.module(), *fill)) return nullptr;
   Vals inputs = conv.inputs;
   inputs[0] = rewriter.b.transpose(pad->inputs[0], std::move(perm));
-  return rewriter.b.apply(prim::kConv, std::move(inputs), conv.attributes(), std::move(pads));
+  return rewriter.b.apply(*conv.op.primitive, std::move(inputs), conv.attributes(),
+                          std::move(pads));
 }
 
 }  // namespace

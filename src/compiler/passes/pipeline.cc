@@ -1,3 +1,4 @@
+#include "compiler/passes/integer_convs.h"
 #include "compiler/passes/passes.h"
 
 #include <cstdlib>
@@ -21,6 +22,7 @@ PlacementLog run_pipeline(ir::Module& module, bool optimize) {
     choose_layouts(module);
     fold_padding(module);
     eliminate_common_subexpressions(module);
+    fuse_integer_convs(module);
     fold_channel_scales(module);
     simplify_maps(module);
     // First one operation at a time, so that each product keeps its own bias; then again for what
@@ -28,6 +30,7 @@ PlacementLog run_pipeline(ir::Module& module, bool optimize) {
     fuse_epilogues(module);
     fuse_maps(module);
     fuse_epilogues(module);
+    tabulate_byte_maps(module);
     pack_weights(module);
     fuse_separable_convs(module);
     assemble_conv_inputs(module);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "program/primitives/integer.h"
 #include "program/primitives/math.h"
+#include "program/primitives/movement.h"
 
 namespace oarlock::passes {
 namespace {
@@ -21,6 +23,31 @@ std::optional<std::pair<Val, Val>> as_operands(Val value, ScalarOp op) {
   if (!call || !(*call)[0].value || !(*call)[1].value) return {};
   if ((*call)[0].value->shape() != value->shape()) return {};
   return std::pair((*call)[0].value, (*call)[1].value);
+}
+
+std::optional<double> static_number(ir::Module& module, Val value) {
+  if (!value->is_static || value->type.count() != 1) return {};
+  return module.evaluate(value).to_doubles()[0];
+}
+
+std::optional<Coding> known_coding(ir::Module& module, DType dtype, Val scales, Val zero_points) {
+  constexpr double kMostExtremeScale = 1e18;
+  if (!scales || !prim::is_byte(dtype)) return {};
+  const std::optional scale = static_number(module, scales);
+  if (!scale || !(*scale > 1 / kMostExtremeScale && *scale < kMostExtremeScale)) return {};
+  const std::optional zero_point = zero_points ? static_number(module, zero_points) : 0.0;
+  if (!zero_point || !is_code(*zero_point, dtype)) return {};
+  return Coding{dtype, *scale, *zero_point};
+}
+
+// The axis of `from` whose elements are those of this axis of `to`, which is a reshape of it.
+std::optional<int> axis_before_reshape(const Dims& from, const Dims& to, int axis) {
+  const Dim after = product(Dims(to.begin() + axis + 1, to.end()));
+  Dim passed = 1;
+  for (int i = static_cast<int>(from.size()) - 1; i >= 0; passed = passed * from[i--]) {
+    if (passed == after && from[i] == to[axis]) return i;
+  }
+  return {};
 }
 
 }  // namespace
@@ -43,6 +70,21 @@ Val ViewChain::of(ir::Builder& b, Val other) const {
   for (const Node* view : views_)
     other = b.apply(*view->op.primitive, {other}, view->attributes(), view->dims);
   return other;
+}
+
+std::optional<int> ViewChain::source_axis(int axis) const {
+  std::optional found = axis;
+  for (auto at = views_.rbegin(); found && at != views_.rend(); ++at) {
+    const Node& view = **at;
+    if (view.is(prim::kTranspose)) {
+      found = static_cast<int>(view.attributes().ints("perm")[*found]);
+    } else if (view.is(prim::kReshape)) {
+      found = axis_before_reshape(view.inputs[0]->shape(), view.output()->shape(), *found);
+    } else {
+      return {};
+    }
+  }
+  return found;
 }
 
 std::optional<Dequantized> as_dequantized(Val value) {
@@ -76,6 +118,18 @@ std::optional<Quantized> as_quantized(Val value) {
     parts.scales = quotient->second;
   }
   return parts;
+}
+
+std::optional<Coded> as_coded(ir::Module& module, Val real) {
+  const std::optional<Dequantized> parts = as_dequantized(real);
+  if (!parts || real->dtype() != DType::kFloat32) return {};
+  const auto coding =
+      known_coding(module, parts->codes->dtype(), parts->scales, parts->zero_points);
+  return coding ? std::optional(Coded{parts->codes, *coding}) : std::nullopt;
+}
+
+std::optional<Coding> coding_of(ir::Module& module, const Quantized& quantized, DType dtype) {
+  return known_coding(module, dtype, quantized.scales, quantized.zero_points);
 }
 
 Val integer_zero_points(ir::Builder& b, Val zero_points, DType dtype) {

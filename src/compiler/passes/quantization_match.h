@@ -15,6 +15,8 @@ class ViewChain {
 
   Val source() const { return source_; }
   Val of(ir::Builder& b, Val other) const;
+  // The axis of the source that becomes this one of the value, if the views only rearrange axes.
+  std::optional<int> source_axis(int axis) const;
 
  private:
   Val source_;
@@ -39,6 +41,25 @@ struct Quantized {
 };
 
 std::optional<Quantized> as_quantized(Val value);
+
+// One scale and zero point for a whole 8-bit tensor, known while compiling and thereby baked in.
+// The scale is positive, and ordinary enough that dequantising loses nothing.
+struct Coding {
+  DType dtype;
+  double scale;
+  double zero_point;
+
+  friend bool operator==(const Coding&, const Coding&) = default;
+};
+
+struct Coded {
+  Val codes;
+  Coding coding;
+};
+
+// What a float32 value was dequantised from.
+std::optional<Coded> as_coded(ir::Module& module, Val real);
+std::optional<Coding> coding_of(ir::Module& module, const Quantized& quantized, DType dtype);
 
 // Float zero points, or null for zero, as the `dtype` of their codes. Null unless that is exact.
 Val integer_zero_points(ir::Builder& b, Val zero_points, DType dtype);

@@ -84,9 +84,13 @@ void Rewriter::replace(Node& node, Val replacement, size_t first_new) {
     fresh->owner = &block_;
     for (Val input : fresh->inputs) ++input->uses;
   }
+  // A view has no further outputs, so they are those of the node that it looks at.
+  const Node* source = replacement->producer;
+  while (node.outputs.size() > 1 && source->op.primitive->has(kIsView))
+    source = source->inputs[0]->producer;
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     Val old = node.outputs[i];
-    old->replacement = i == 0 ? replacement : replacement->producer->outputs[i];
+    old->replacement = i == 0 ? replacement : source->outputs[i];
     OARLOCK_ASSERT(old->replacement->dtype() == old->dtype() &&
                    old->replacement->rank() == old->rank());
     old->replacement->uses += std::exchange(old->uses, 0);

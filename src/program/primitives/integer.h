@@ -5,6 +5,8 @@
 
 namespace oarlock::prim {
 
+constexpr bool is_byte(DType dtype) { return dtype == DType::kUInt8 || dtype == DType::kInt8; }
+
 // (a: uint8 or int8 [..., K], b: int8 [ceil(N / 16), ceil(K / 4), 16, 4], a_zero, b_zero, bias,
 // ...)
 // -> [..., N]; dims: K, N; dtype: that of the result.

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "program/primitives/math.h"
+#include "program/primitives/window_shape.h"
 
 namespace oarlock::prim {
 namespace {
@@ -31,31 +32,6 @@ void require_shape(ShapeContext& c, int input, const Dims& expected) {
 
 Dims packed_shape(const Dim& rows, const Dim& columns) {
   return {ceil_div(columns, kPanelWidth), rows, kPanelWidth};
-}
-
-// Checks all but the weights and the input's channels.
-Type slide_window(ShapeContext& c) {
-  c.require_rank(0, 3, INT_MAX, "the image");
-  const Type& x = c.input(0);
-  const int spatial = x.rank() - 2;
-  check_window(c.attributes, spatial);
-  c.require_dims(size_t{2} * spatial);
-  check_pads(c, c.dims);
-  const int64_t groups = c.attributes.integer("groups");
-  const int64_t outputs = c.attributes.integer("channels");
-  if (groups < 1 || outputs < 0 || outputs % groups != 0) {
-    fail(ErrorKind::kModel, "{} output channels do not divide into {} groups", outputs, groups);
-  }
-  Type result = x;
-  result.shape.back() = outputs;
-  for (int axis = 0; axis < spatial; ++axis) {
-    const int64_t extent =
-        (c.attributes.ints("kernel")[axis] - 1) * c.attributes.ints("dilations")[axis] + 1;
-    const Dim padded = x.dim(axis + 1) + c.dims[axis] + c.dims[axis + spatial];
-    c.require_at_most(extent, padded, "the window spans {}, but the padded input only {}");
-    result.shape[axis + 1] = floor_div(padded - extent, c.attributes.ints("strides")[axis]) + 1;
-  }
-  return result;
 }
 
 // Gives the input channels of a group.
@@ -178,6 +154,30 @@ Types infer_overlap_add(ShapeContext& c) {
 }
 
 }  // namespace
+
+Type slide_window(ShapeContext& c) {
+  c.require_rank(0, 3, INT_MAX, "the image");
+  const Type& x = c.input(0);
+  const int spatial = x.rank() - 2;
+  check_window(c.attributes, spatial);
+  c.require_dims(size_t{2} * spatial);
+  check_pads(c, c.dims);
+  const int64_t groups = c.attributes.integer("groups");
+  const int64_t outputs = c.attributes.integer("channels");
+  if (groups < 1 || outputs < 0 || outputs % groups != 0) {
+    fail(ErrorKind::kModel, "{} output channels do not divide into {} groups", outputs, groups);
+  }
+  Type result = x;
+  result.shape.back() = outputs;
+  for (int axis = 0; axis < spatial; ++axis) {
+    const int64_t extent =
+        (c.attributes.ints("kernel")[axis] - 1) * c.attributes.ints("dilations")[axis] + 1;
+    const Dim padded = x.dim(axis + 1) + c.dims[axis] + c.dims[axis + spatial];
+    c.require_at_most(extent, padded, "the window spans {}, but the padded input only {}");
+    result.shape[axis + 1] = floor_div(padded - extent, c.attributes.ints("strides")[axis]) + 1;
+  }
+  return result;
+}
 
 void check_window(const Attributes& attributes, int spatial_rank) {
   for (const std::string_view name : {"kernel", "strides", "dilations"}) {

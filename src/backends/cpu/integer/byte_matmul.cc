@@ -1,9 +1,10 @@
 #include "backends/cpu/integer/byte_matmul.h"
 
 #include "backends/cpu/integer/byte_product.h"
-#include "backends/cpu/integer/integer_result.h"
+#include "backends/cpu/integer/integer_results.h"
 #include "backends/cpu/kernels.h"
 #include "backends/reference/elements.h"
+#include "program/primitives/integer.h"
 
 namespace oarlock::cpu {
 namespace {
@@ -60,7 +61,7 @@ class ByteMatMul final : public CpuKernel {
 class IntegerMatMul final : public CpuKernel {
  public:
   IntegerMatMul(const KernelRequest& request, Isa isa)
-      : CpuKernel("integer_matmul"), product_(isa), result_(request, isa) {}
+      : CpuKernel("integer_matmul"), product_(isa), results_(request, isa) {}
 
   std::string_view name() const override {
     return product_.method() == "widened" ? "integer_matmul.widened"
@@ -72,39 +73,34 @@ class IntegerMatMul final : public CpuKernel {
     const Layout& y = shapes.outputs[0];
     size_ = {1, y.count(0, y.rank() - 1), y.dim(-1), shapes.dims[0]};
     product_.prepare(size_, shapes.threads);
-    result_.prepare(shapes);
+    results_.prepare(shapes);
     const int workers = product_.partition().workers();
     gemm::ScratchLayout scratch;
     product_scratch_ = scratch.add<std::byte>(product_.scratch_bytes(), workers);
-    epilogue_scratch_ = scratch.add<std::byte>(result_.scratch_bytes(), workers);
+    epilogue_scratch_ = scratch.add<std::byte>(results_.scratch_bytes(), workers);
     return {scratch.bytes(), size_.flops(), workers > 1};
   }
 
   void run(const KernelArgs& args) override {
-    const bool is_signed = args.shapes.inputs[Input::kLeft].dtype == DType::kInt8;
-    const int32_t zero_point =
-        is_signed ? *args.in<int8_t>(Input::kLeftZero) : *args.in<uint8_t>(Input::kLeftZero);
-    const BytePanels b{args.in<int8_t>(Input::kRight),
-                       per_column<int32_t>(args, Input::kRightZeros)};
-    const ByteTarget target = result_.bind(args);
+    results_.bind(args);
+    const BytePanels b = right_codes(args);
+    const ByteTarget target = results_.target();
     const gemm::Partition& partition = product_.partition();
     std::byte* scratch = args.scratch.host();
     const auto multiply = [&](int64_t index, int worker) {
       const gemm::Block block = partition.block(index);
-      const ByteRows a{.data = args.in<uint8_t>(Input::kLeft) + block.row * size_.depth,
-                       .row_stride = size_.depth,
-                       .length = size_.depth,
-                       .is_signed = is_signed,
-                       .zero_point = zero_point};
+      ByteRows a = left_codes(args);
+      a.data = args.in<uint8_t>(Input::kLeft) + block.row * size_.depth;
+      a.row_stride = a.length = size_.depth;
       product_.multiply(a, b, target, block, product_scratch_.in(scratch, worker),
-                        result_.epilogue(), epilogue_scratch_.in(scratch, worker));
+                        results_.epilogue(), epilogue_scratch_.in(scratch, worker));
     };
     gemm::for_each_tile(args.parallel, partition.workers(), partition.blocks(), multiply);
   }
 
  private:
   ByteProduct product_;
-  IntegerResult result_;
+  IntegerResults results_;
 
   gemm::ProductSize size_;
   gemm::ScratchPart<std::byte> product_scratch_;

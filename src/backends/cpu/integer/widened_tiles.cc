@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/integer/widened_tiles.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/integer/byte_tiles-inl.h"
+#include "backends/cpu/integer/word_pairs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::HWY_NAMESPACE {
@@ -23,12 +23,6 @@ constexpr WordLoop kWordLoop = nullptr;
 
 #else
 
-using WordTag = hn::Repartition<int16_t, IntTag>;
-using Words = hn::Vec<WordTag>;
-
-constexpr WordTag kWords;
-constexpr int64_t kWordLanes = 2 * kLanes;
-constexpr int64_t kPairWords = 2 * kBytePanel;
 constexpr int64_t kGroupWords = 2 * kPairWords;
 constexpr int kRows = HWY_TARGET == HWY_AVX3 ? 8 : HWY_TARGET == HWY_AVX2 ? 6 : 3;
 
@@ -64,21 +58,6 @@ class PairSums {
   Int32s sums_;
 #endif
 };
-
-// A vector of the first or the second pair of a group, which is widened if it is of bytes.
-HWY_INLINE Words LoadPair(const int8_t* group, int pair, int vector) {
-  alignas(16) static constexpr int8_t kPicks[2][16] = {
-      {0, 0, 1, 1, 4, 4, 5, 5, 8, 8, 9, 9, 12, 12, 13, 13},
-      {2, 2, 3, 3, 6, 6, 7, 7, 10, 10, 11, 11, 14, 14, 15, 15}};
-  const hn::Repartition<int8_t, IntTag> bytes;
-  const auto doubled = hn::TableLookupBytes(hn::LoadU(bytes, group + vector * kLanes * 4),
-                                            hn::LoadDup128(bytes, kPicks[pair]));
-  return hn::ShiftRight<8>(hn::BitCast(kWords, doubled));
-}
-
-HWY_INLINE Words LoadPair(const int16_t* group, int pair, int vector) {
-  return hn::LoadU(kWords, group + pair * kPairWords + vector * kWordLanes);
-}
 
 // `right` is a widened panel, or one of bytes. Either way a group is kGroupWords elements.
 template <int R, class Weight>

@@ -2,10 +2,12 @@
 #include <algorithm>
 
 #include "compiler/ir/byte_products.h"
+#include "compiler/ir/integer_conv.h"
 #include "compiler/onnx/ops/axes.h"
 #include "compiler/onnx/ops/operands.h"
 #include "compiler/onnx/ops/quantization.h"
 #include "compiler/onnx/ops/sliding_window.h"
+#include "program/primitives/integer.h"
 #include "program/primitives/math.h"
 #include "program/primitives/quantized.h"
 #include "program/primitives/window.h"
@@ -19,11 +21,14 @@ struct Quantized {
   Val zero_point;
 };
 
+void check_bytes(Val values) {
+  if (prim::is_byte(values->dtype())) return;
+  fail(ErrorKind::kModel, "expected int8 or uint8, not {}", name_of(values->dtype()));
+}
+
 // The same differences from the zero point, which may be null, stored as `dtype`.
 Quantized stored_as(Builder& b, DType dtype, Val values, Val zero_point) {
-  if (values->dtype() != DType::kUInt8 && values->dtype() != DType::kInt8) {
-    fail(ErrorKind::kModel, "expected int8 or uint8, not {}", name_of(values->dtype()));
-  }
+  check_bytes(values);
   zero_point = zero_point ? b.cast(zero_point, DType::kInt32) : b.scalar(DType::kInt32, 0);
   if (values->dtype() == dtype) return {values, zero_point};
   const int shift = dtype == DType::kUInt8 ? 128 : -128;
@@ -200,6 +205,10 @@ Val exact_convolution(NodeContext& c, int weight, int image_zero, int weight_zer
     fail(ErrorKind::kModel, "the weight {} does not suit the input {} in {} groups",
          to_string(c.input(weight)->type), to_string(image->type), groups);
   }
+  check_bytes(image);
+  check_bytes(c.input(weight));
+  check_zero_point(c, image_zero, 0);
+  check_zero_point(c, weight_zero, weight);
   SlidingWindow window(c, {shape.begin() + 2, shape.end()});
   window.pad_for(image);
   Ints taps_first = axis_range(2, image->rank());
@@ -211,9 +220,11 @@ Val exact_convolution(NodeContext& c, int weight, int image_zero, int weight_zer
   if (w_zero) check_broadcasts_to(w_zero, w, "the zero point");
   const int64_t depth = w->type.count().constant() / shape[0];
 
+  Attributes attributes = window.attributes();
+  attributes.set("groups", groups);
+  if (ir::builds_for_cpu(b))
+    return ir::integer_conv(b, {x, x_zero}, {w, w_zero}, std::move(attributes), window.pads());
   if (suits_float(window, groups, shape[1], depth)) {
-    Attributes attributes = window.attributes();
-    attributes.set("groups", groups);
     attributes.set("channels", shape[0]);
     attributes.set("weights", "plain");
     const Vals operands{centered(b, x, x_zero), centered(b, w, w_zero)};

@@ -1,0 +1,42 @@
+// Packed 8-bit weights as pairs of 16-bit words. Included once for each target, and empty for the
+// one-lane target.
+#if defined(OARLOCK_INTEGER_WORD_PAIRS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef OARLOCK_INTEGER_WORD_PAIRS_INL_H
+#undef OARLOCK_INTEGER_WORD_PAIRS_INL_H
+#else
+#define OARLOCK_INTEGER_WORD_PAIRS_INL_H
+#endif
+
+#include "backends/cpu/integer/byte_tiles-inl.h"
+
+#if HWY_TARGET != HWY_SCALAR
+HWY_BEFORE_NAMESPACE();
+namespace oarlock::cpu::HWY_NAMESPACE {
+
+using WordTag = hn::Repartition<int16_t, IntTag>;
+using Words = hn::Vec<WordTag>;
+
+constexpr WordTag kWords;
+constexpr int64_t kWordLanes = 2 * kLanes;
+constexpr int64_t kPairWords = 2 * kBytePanel;
+
+// A vector of the first or the second pair of a group, which is widened if it is of bytes.
+HWY_INLINE Words LoadPair(const int8_t* group, int pair, int vector) {
+  alignas(16) static constexpr int8_t kPicks[2][16] = {
+      {0, 0, 1, 1, 4, 4, 5, 5, 8, 8, 9, 9, 12, 12, 13, 13},
+      {2, 2, 3, 3, 6, 6, 7, 7, 10, 10, 11, 11, 14, 14, 15, 15}};
+  const hn::Repartition<int8_t, IntTag> bytes;
+  const auto doubled = hn::TableLookupBytes(hn::LoadU(bytes, group + vector * kLanes * 4),
+                                            hn::LoadDup128(bytes, kPicks[pair]));
+  return hn::ShiftRight<8>(hn::BitCast(kWords, doubled));
+}
+
+HWY_INLINE Words LoadPair(const int16_t* group, int pair, int vector) {
+  return hn::LoadU(kWords, group + pair * kPairWords + vector * kWordLanes);
+}
+
+}  // namespace oarlock::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#endif
