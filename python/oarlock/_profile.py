@@ -28,11 +28,15 @@ class KernelProfile:
 class Profile:
     """What `Session.profile` measured. It prints as a table."""
 
+    runs: int
+    seconds: float
+    kernels: list[KernelProfile]
+
     def __init__(self, native: _core.Profile) -> None:
         self._native = native
         report = json.loads(native.json())
-        self.runs: int = report["runs"]
-        self.seconds: float = report["seconds"]
+        self.runs = report["runs"]
+        self.seconds = report["seconds"]
         self.kernels = [KernelProfile(**row) for row in report["kernels"]]
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -1,6 +1,8 @@
 """Child processes for tests. One that hangs fails its test instead of the whole run."""
 
+import functools
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -50,3 +52,15 @@ def run_cli(*arguments, status=0):
     )
     assert result.returncode == status, result.stdout + result.stderr
     return result
+
+
+@functools.cache
+def help_of(*command):
+    return run_cli(*command, "--help").stdout
+
+
+def commands_below(*command):
+    listed = help_of(*command).partition("Subcommands:\n")[2].partition("\n\n")[0]
+    yield command
+    for name in re.findall(r"^  (\w+)", listed, re.MULTILINE):
+        yield from commands_below(*command, name)

@@ -1,6 +1,5 @@
 """The manual and --help are true: their examples run, and their links lead somewhere."""
 
-import functools
 import json
 import os
 import re
@@ -13,7 +12,7 @@ import pytest
 import doc_examples
 from doc_examples import Example, examples_in, localize
 from oarlock import rpc
-from processes import PACKAGES, PATIENCE, PROGRAM, run_cli
+from processes import PACKAGES, PATIENCE, PROGRAM, commands_below, help_of
 from tools.paths import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -49,18 +48,6 @@ def run(addresses, tmp_path):
         )
 
     return run
-
-
-@functools.cache
-def help_of(*command):
-    return run_cli(*command, "--help").stdout
-
-
-def commands_below(*command):
-    listed = help_of(*command).partition("Subcommands:\n")[2].partition("\n\n")[0]
-    yield command
-    for name in re.findall(r"^  (\w+)", listed, re.MULTILINE):
-        yield from commands_below(*command, name)
 
 
 def check_without_running(example):
