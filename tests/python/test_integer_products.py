@@ -239,6 +239,22 @@ def test_a_gpu_keeps_the_whole_layer(is_dynamic):
     np.testing.assert_allclose(oarlock.Session(program).run(feeds)["y"], expected, 1e-4, 1e-4)
 
 
+@pytest.mark.parametrize("scale", [0.1, 3.0, 0.0078123, 1e-30, 1e30, -0.3])
+@pytest.mark.parametrize("zero_point", [np.uint8(0), np.uint8(201), np.int8(0), np.int8(-77)])
+def test_quantising_is_exact_next_to_ties_and_at_the_extremes(zero_point, scale):
+    scale, info = np.float32(scale), np.iinfo(zero_point.dtype)
+    ties = np.arange(-300.5, 300, dtype=np.float32) * scale
+    extremes = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 1e12, -1e12, 1e-44, -0.0])
+    x = np.concatenate(
+        [extremes, ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties), extremes]
+    )
+    weights = {"scale": scale, "zero": zero_point}
+    model = build([node("QuantizeLinear", "x scale zero", "y")], {"x": x}, ["y"], weights=weights)
+    with np.errstate(all="ignore"):
+        expected = np.nan_to_num(np.clip(np.rint(x / scale) + zero_point, info.min, info.max))
+    np.testing.assert_array_equal(oarlock.Session(model).run({"x": x})["y"], expected)
+
+
 def test_weights_scales_and_zero_points_can_be_updated():
     feeds = {"x": random(6, DEPTH)}
     model = dynamic_layer(quantized_weights(np.uint8, True), feeds["x"])

@@ -35,7 +35,7 @@ struct ByteLoops {
   // Widens `range` to hold the values too.
   void (*widen_range)(const float* x, int64_t count, FloatRange& range);
 
-  // The uint8 codes of x, with the prim::DynamicScale of a range that holds it.
+  // The uint8 codes of x. NaN gives 0.
   void (*quantize)(const float* x, int64_t count, float scale, uint8_t zero_point, uint8_t* codes);
 };
 

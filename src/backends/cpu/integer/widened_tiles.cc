@@ -29,9 +29,9 @@ constexpr int kRows = HWY_TARGET == HWY_AVX3 ? 8 : HWY_TARGET == HWY_AVX2 ? 6 : 
 // Each lane gains the products of a pair of words with a pair of words.
 class PairSums {
  public:
-  // An implicit constructor would not be compiled for the target.
+  // No constructor: the loop that ran it over an array would keep that out of registers.
 #if HWY_TARGET == HWY_NEON
-  HWY_INLINE PairSums() : low_(vdupq_n_s32(0)), high_(vdupq_n_s32(0)) {}
+  HWY_INLINE void Clear() { low_ = high_ = vdupq_n_s32(0); }
 
   HWY_INLINE void Add(Words a, Words b) {
     low_ = vmlal_s16(low_, vget_low_s16(a.raw), vget_low_s16(b.raw));
@@ -43,7 +43,7 @@ class PairSums {
   int32x4_t low_;
   int32x4_t high_;
 #else
-  HWY_INLINE PairSums() : sums_(hn::Zero(kInts)) {}
+  HWY_INLINE void Clear() { sums_ = hn::Zero(kInts); }
 
   // In assembly, or GCC computes all the products first and spills them.
   HWY_INLINE void Add(Words a, Words b) {
@@ -65,6 +65,7 @@ HWY_INLINE void multiply_tile(const WordProduct& product, int64_t row, const Wei
   const int64_t left_stride = product.left_stride;
   const int16_t* left = product.left + row * left_stride;
   PairSums sums[R][kPanelVectors];
+  OARLOCK_EACH(r, R) OARLOCK_EACH(v, kPanelVectors) sums[r][v].Clear();
   for (const int16_t* end = left + product.depth; left != end; left += 4, right += kGroupWords) {
     OARLOCK_EACH(pair, 2) {
       Words b[kPanelVectors];

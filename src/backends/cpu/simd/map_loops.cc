@@ -6,6 +6,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/map_loops.cc"
 #include <hwy/foreach_target.h>
 
+#include "backends/cpu/integer/rounding-inl.h"
 #include "backends/cpu/simd/expression-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -37,7 +38,36 @@ template <class X> using Clamped = Binary<kMin, Rectified<X>, High>;
 template <DType kFrom, DType kTo> using Cast = Unary<kCast, Operand<0, kFrom>, kTo>;
 template <DType kFrom> using Dequantized = Product<Difference<Cast<kFrom, kFloat32>, B>, C>;
 template <DType kTo> using Quantized = Unary<kSaturatingCast, Sum<Unary<kRound, Quotient<A, B>>, C>, kTo>;
+// clang-format on
 
+// QuantizeLinear with one scale and one zero point, as activations have, needs no division.
+template <DType kTo>
+void quantize_loop(int64_t rows, int64_t columns, const TileOperand* operands, void* output,
+                   int64_t output_row_stride) {
+  constexpr int32_t kLowest = kTo == kInt8 ? -128 : 0;
+  const auto first = [&](int index) {
+    float value = 0;
+    std::memcpy(&value, operands[index].data, sizeof(value));
+    return value;
+  };
+  const auto is_single = [&](int index) {
+    return operands[index].column_stride == 0 && (rows == 1 || operands[index].row_stride == 0);
+  };
+  const auto is_code = [](float z) {
+    return z >= kLowest && z <= kLowest + 255 && z == std::trunc(z);
+  };
+  if (operands[0].column_stride == 0 || !is_single(1) || !is_single(2) || !is_code(first(2)))
+    return expression_loop<Quantized<kTo>>(rows, columns, operands, output, output_row_stride);
+  const Quantizer quantizer(first(1), {static_cast<int32_t>(first(2)), kLowest, kLowest + 255});
+  const auto* x = static_cast<const float*>(operands[0].data);
+  const int64_t stride = operands[0].row_stride;
+  for (int64_t row = 0; row < rows; ++row) {
+    quantizer.Run(x + row * stride, columns,
+                  static_cast<uint8_t*>(output) + row * output_row_stride);
+  }
+}
+
+// clang-format off
 constexpr MapForm kTable[] = {
     kForm<Unary<kNeg, A>>, kForm<Unary<kAbs, A>>, kForm<Unary<kSign, A>>, kForm<Unary<kSqrt, A>>,
     kForm<Unary<kFloor, A>>, kForm<Unary<kCeil, A>>, kForm<Unary<kRound, A>>,
@@ -84,7 +114,8 @@ constexpr MapForm kTable[] = {
     kForm<Cast<kUInt8, kInt32>>, kForm<Cast<kInt8, kInt32>>,
     kForm<Unary<kSaturatingCast, A, kUInt8>>, kForm<Unary<kSaturatingCast, A, kInt8>>,
     kForm<Dequantized<kUInt8>>, kForm<Dequantized<kInt8>>,
-    kForm<Quantized<kUInt8>>, kForm<Quantized<kInt8>>,
+    {Quantized<kUInt8>::kPattern, quantize_loop<kUInt8>},
+    {Quantized<kInt8>::kPattern, quantize_loop<kInt8>},
 };
 // clang-format on
 
