@@ -98,7 +98,7 @@ void ByteProduct::prepare(const gemm::ProductSize& size, int threads) {
   const int64_t waiting_columns = depth_ > slice_depth_ ? kMostWaitingColumns : kStripColumns;
 
   scratch_ = {};
-  left_ = scratch_.add<std::byte>((rows + 1) * row_bytes_ + kLineBytes);
+  left_ = scratch_.add<std::byte>((rows + 1) * row_bytes_);
   row_sums_ = scratch_.add<int32_t>(rows);
   sums_ = scratch_.add<int32_t>((rows + 1) * waiting_columns);
   tile_scratch_ = scratch_.add<std::byte>(
@@ -151,7 +151,6 @@ void ByteProduct::multiply_columns(const Job& job, int64_t first, int64_t count)
                          : start + depth < depth_         ? right_at(start + depth, first)
                                                           : right_at(0, first + count);
       slice.panels = ceil_div(columns, kPanel);
-      if (column == first && tiles_.begin) tiles_.begin(slice);
       const bool is_last = start + depth == depth_;
       if (is_last) name_results(job.target, job.block.row, column, columns, slice);
       tiles_.multiply(slice);
@@ -189,9 +188,9 @@ void ByteProduct::pack_rows(const Job& job, int64_t start, int64_t count) const 
     if (job.sums_rows) packing_.add_up(runs, row_sums);
     done += runs.length;
   }
-  const int64_t filled = round_up(count, kPackedDepthUnit);
+  const int64_t filled = round_up(count, kByteGroup);
   if (filled > count) pack(zeros(rows, filled - count), 0, count);
-  pack(zeros(1, filled), rows, 0);
+  if (job.multiplies_zero_point) pack(zeros(1, filled), rows, 0);
 }
 
 void ByteProduct::finish_strip(const Job& job, int32_t* sums, int64_t column,

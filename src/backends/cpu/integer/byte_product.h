@@ -40,7 +40,7 @@ class ByteProduct {
   struct Job;
 
   void multiply_columns(const Job& job, int64_t first, int64_t count) const;
-  // The depth [start, start + count) of every row, and after them a row of the zero point.
+  // The depth [start, start + count) of every row, and after them the zero point's if needed.
   void pack_rows(const Job& job, int64_t start, int64_t count) const;
   void finish_strip(const Job& job, int32_t* sums, int64_t column, int64_t columns) const;
 

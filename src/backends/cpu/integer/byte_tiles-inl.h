@@ -32,34 +32,6 @@ HWY_INLINE uintptr_t panel_ahead(const ByteSlice& slice, int64_t panel) {
                                                           : slice.next_right);
 }
 
-// Fetches the panels that come next into the second-level cache, a share before each tile. They
-// need not exist.
-class Lookahead {
- public:
-  Lookahead() = default;
-  Lookahead(const ByteSlice& slice, int64_t first_panel, int64_t panels, int64_t tiles)
-      : line_(panel_ahead(slice, first_panel)),
-        end_(line_ + slice.groups * kGroupBytes),
-        panel_stride_(slice.panel_stride),
-        panels_(panels),
-        // A lone tile is a plain stream, which the processor follows better by itself.
-        share_(tiles > 1 ? ceil_div(slice.groups, tiles) * kGroupBytes : 0) {}
-
-  HWY_INLINE void fetch() {
-    for (const uintptr_t end = HWY_MIN(line_ + share_, end_); line_ < end; line_ += kGroupBytes) {
-      for (int64_t panel = 0; panel < panels_; ++panel)
-        __builtin_prefetch(reinterpret_cast<const void*>(line_ + panel * panel_stride_), 0, 2);
-    }
-  }
-
- private:
-  uintptr_t line_ = 0;
-  uintptr_t end_ = 0;
-  int64_t panel_stride_ = 0;
-  int64_t panels_ = 0;
-  int64_t share_ = 0;
-};
-
 }  // namespace oarlock::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -11,8 +11,6 @@ namespace oarlock::cpu {
 
 // The most columns that are multiplied, and then finished, at a time.
 constexpr int64_t kStripColumns = 64;
-// Packed rows are filled up with the zero point to a multiple of this depth.
-constexpr int64_t kPackedDepthUnit = 8;
 // With no more rows than this, each weight is used as it arrives, and needs no cache.
 constexpr int64_t kFewByteRows = 4;
 
@@ -25,7 +23,7 @@ struct StripBytes {
 
 // A stretch of the depth of some packed rows, times a strip of panels.
 struct ByteSlice {
-  // A row of the zero point follows the last. Vectors may be read past the end of any.
+  // Each is filled up with the zero point to whole groups.
   const std::byte* left = nullptr;
   int64_t row_bytes = 0;
   int64_t rows = 0;
@@ -34,7 +32,7 @@ struct ByteSlice {
   int64_t panel_stride = 0;
   int64_t panels = 0;
   const int8_t* next_right = nullptr;  // That of the slice after this one. It need not exist.
-  int32_t* sums = nullptr;             // [rows + 1, kStripColumns]
+  int32_t* sums = nullptr;             // [rows, kStripColumns]
   bool accumulate = false;
   std::byte* scratch = nullptr;
   // Worth fetching meanwhile: where the results go, and what is added to them.
@@ -53,8 +51,6 @@ struct ByteTiles {
 
   // Null if none is needed. Enough for any smaller slice too.
   size_t (*scratch_bytes)(int64_t rows, int64_t groups) = nullptr;
-  // Optional. Called once the rows are packed, before their first strip.
-  void (*begin)(const ByteSlice& slice) = nullptr;
   void (*multiply)(const ByteSlice& slice) = nullptr;
 };
 
