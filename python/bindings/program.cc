@@ -79,6 +79,15 @@ nb::tuple quantization(const PythonProgram& self) {
   return nb::make_tuple(matrices, summary.bytes_before, summary.bytes_after);
 }
 
+nb::object output_error(nb::handle output, nb::handle exact) {
+  Lenders lenders;
+  const Declaration any{"output", {TypeKind::kAny}};
+  const std::optional<OutputError> error =
+      error_of(to_value(output, any, lenders), to_value(exact, any, lenders));
+  if (!error) return nb::none();
+  return nb::make_tuple(error->relative, error->cosine, error->largest);
+}
+
 nb::list graph(const PythonProgram& self) {
   nb::list rows;
   for (const KernelVertex& vertex : kernel_graph(*self.program)) {
@@ -161,6 +170,7 @@ void bind_program(nb::module_& module) {
       .def("bytecode", [](Self self) { return to_python_text(bytecode_of(*self.program)); })
       .def("file_contents", file_contents);
   module.def("compile", compile_model);
+  module.def("output_error", output_error, nb::arg().none(), nb::arg().none());
 }
 
 }  // namespace oarlock::python

@@ -1,10 +1,8 @@
 """What quantising has done to a model."""
 
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from oarlock import _core
 
 
 @dataclass(frozen=True)
@@ -32,27 +30,6 @@ class Quantization:
     """By output. None for one that has another shape now, or differs in what is finite."""
 
 
-def _arrays(value: Any) -> list[NDArray[Any]]:
-    return [] if value is None else value if isinstance(value, list) else [value]
-
-
-def _numbers(value: Any) -> NDArray[np.float64]:
-    parts = [x.astype(np.float64).ravel() for x in _arrays(value) if x.dtype != object]
-    return np.concatenate([np.zeros(0), *parts])
-
-
-def error_of(output: Any, exact: Any) -> OutputError | None:
-    if [x.shape for x in _arrays(output)] != [x.shape for x in _arrays(exact)]:
-        return None
-    ours, theirs = _numbers(output), _numbers(exact)
-    is_finite = np.isfinite(ours) & np.isfinite(theirs)
-    if not np.array_equal(ours[~is_finite], theirs[~is_finite], equal_nan=True):
-        return None
-    ours, theirs = ours[is_finite], theirs[is_finite]
-    error, our_norm, their_norm = (float(np.linalg.norm(x)) for x in (ours - theirs, ours, theirs))
-    norms = our_norm * their_norm
-    return OutputError(
-        relative=error / (their_norm or 1),
-        cosine=float(ours @ theirs) / norms if norms else float(error == 0),
-        largest=float(np.abs(ours - theirs).max(initial=0)),
-    )
+def error_of(output: object, exact: object) -> OutputError | None:
+    figures = _core.output_error(output, exact)
+    return OutputError(*figures) if figures else None

@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <cmath>
 #include <filesystem>
 
 #include "api/devices.h"
@@ -13,40 +11,9 @@
 namespace oarlock::cli {
 namespace {
 
-// Of all the numbers in a value, in order.
-void append_numbers(const Value& value, std::vector<double>& numbers) {
-  if (value.is_list()) {
-    for (const Value& item : value.as_list()) append_numbers(item, numbers);
-  } else if (value.is_tensor() && value.as_tensor().dtype() != DType::kString) {
-    const std::vector<double> own = value.as_tensor().to_doubles();
-    numbers.insert(numbers.end(), own.begin(), own.end());
-  }
-}
-
-// Null if the shapes differ. Infinities and NaN on which the two agree are left out.
-Json error_of(const Value& output, const Value& exact) {
-  std::vector<double> ours;
-  std::vector<double> theirs;
-  append_numbers(output, ours);
-  append_numbers(exact, theirs);
-  if (type_text(output) != type_text(exact) || ours.size() != theirs.size()) return {};
-  double largest = 0, errors = 0, overlap = 0, our_squares = 0, their_squares = 0;
-  for (size_t i = 0; i < ours.size(); ++i) {
-    const double a = ours[i], b = theirs[i];
-    if ((std::isinf(a) && a == b) || (std::isnan(a) && std::isnan(b))) continue;
-    if (!std::isfinite(a - b)) return {};
-    largest = std::max(largest, std::abs(a - b));
-    errors += (a - b) * (a - b);
-    overlap += a * b;
-    our_squares += a * a;
-    their_squares += b * b;
-  }
-  const double norms = std::sqrt(our_squares) * std::sqrt(their_squares);
-  return {{"relative", std::sqrt(their_squares > 0 ? errors / their_squares : errors)},
-          {"cosine", norms > 0     ? overlap / norms
-                     : errors == 0 ? 1.0
-                                   : 0.0},
-          {"largest", largest}};
+Json error_json(const std::optional<OutputError>& error) {
+  if (!error) return {};
+  return {{"relative", error->relative}, {"cosine", error->cosine}, {"largest", error->largest}};
 }
 
 // The outputs of the file that was written, against those of the model as it is.
@@ -61,7 +28,7 @@ Json measure_errors(Options options, std::span<const Value> inputs) {
       run_once(exact, read_inputs(exact.signature(), options), options);
   Json errors = Json::object();
   for (size_t i = 0; i < outputs.size(); ++i)
-    errors[exact.signature().outputs[i].name] = error_of(outputs[i], expected[i]);
+    errors[exact.signature().outputs[i].name] = error_json(error_of(outputs[i], expected[i]));
   return errors;
 }
 

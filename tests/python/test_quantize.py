@@ -277,6 +277,30 @@ def test_reports(kind, bits, tmp_path, monkeypatch):
     assert f"Quantised 2 matrices to {kind}" in run_cli(*command).stdout
 
 
+def test_reports_on_every_kind_of_output():
+    model = parse(
+        """(float[n, 64] x) => (float[n, 48] y, seq(float[n, 48]) list, float[n, 48] infinite,
+                                float[n, 48] logs, int64[2, k] where, string[n, 48] text) {
+            y = MatMul(x, w)
+            list = SequenceConstruct(y, y)
+            infinite = Div(y, zero)
+            logs = Log(y)
+            positive = Greater(y, zero)
+            where = NonZero(positive)
+            text = Cast<to = 8>(y)
+        }""",
+        weights={"w": W, "zero": np.float32(0)},
+    )
+    program, x = oarlock.compile(model, quantize="int4"), random(50, 64)
+    assert (x @ W > 0).sum() != (x @ rounded(W) > 0).sum()
+    errors = program.quantization({"x": x}).errors
+    assert errors["y"].relative == pytest.approx(error(x @ rounded(W), x @ W), rel=1e-3)
+    assert vars(errors["list"]) == pytest.approx(vars(errors["y"]))
+    assert errors["infinite"] is errors["logs"] is errors["where"] is None
+    for name, each in program.quantization({"x": 0 * x}).errors.items():
+        assert vars(each) == {"relative": 0, "cosine": 1, "largest": 0}, name
+
+
 def test_misuse_of_the_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("mlp.onnx").write_bytes(MLP)
