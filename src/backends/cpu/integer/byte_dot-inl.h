@@ -59,62 +59,6 @@ HWY_INLINE void AddByteDot(Int32s& sums, Int32s a, Int32s b) {
 #endif
 }
 
-// The sums of at most kMostTerms dot products of bytes in [0, 15] with signed bytes. Without the
-// native instruction they are kept in 16 bits, which so few cannot overflow.
-template <bool kNative>
-class NibbleSums {
- public:
-  static constexpr int kMostTerms = 8;
-
-  // An implicit constructor would not be compiled for the target.
-  HWY_INLINE NibbleSums() : sums_(hn::Zero(kInts)) {}
-
-  // The first term replaces what was there.
-  HWY_INLINE void Add(Int32s nibbles, Int32s bytes, bool is_first) {
-    if constexpr (kNative || !kMayHaveByteDot) {
-      if (is_first) sums_ = hn::Zero(kInts);
-      AddByteDot(sums_, nibbles, bytes);
-    } else {
-#if HWY_TARGET == HWY_NEON
-      const int8x16_t a = vreinterpretq_s8_s32(nibbles.raw);
-      const int8x16_t b = vreinterpretq_s8_s32(bytes.raw);
-      const int16x8_t pairs =
-          vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
-      sums_.raw = vreinterpretq_s32_s16(
-          is_first ? pairs : vaddq_s16(vreinterpretq_s16_s32(sums_.raw), pairs));
-#elif HWY_TARGET != HWY_SCALAR
-#if HWY_TARGET == HWY_AVX3
-      const Int32s pairs{_mm512_maddubs_epi16(nibbles.raw, bytes.raw)};
-#else
-      const Int32s pairs{_mm256_maddubs_epi16(nibbles.raw, bytes.raw)};
-#endif
-      // In assembly, or GCC computes all the products first and spills them.
-      if (is_first) {
-        sums_ = pairs;
-      } else {
-        asm volatile("vpaddw %1, %0, %0" : "+v"(sums_.raw) : "v"(pairs.raw));
-      }
-#endif
-    }
-  }
-
-  HWY_INLINE Int32s Total() const {
-    if constexpr (kNative) return sums_;
-#if HWY_TARGET == HWY_AVX3
-    return Int32s{_mm512_madd_epi16(sums_.raw, _mm512_set1_epi16(1))};
-#elif HWY_TARGET == HWY_AVX2
-    return Int32s{_mm256_madd_epi16(sums_.raw, _mm256_set1_epi16(1))};
-#elif HWY_TARGET == HWY_NEON
-    return Int32s(vpaddlq_s16(vreinterpretq_s16_s32(sums_.raw)));
-#else
-    return sums_;
-#endif
-  }
-
- private:
-  Int32s sums_;
-};
-
 }  // namespace oarlock::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -19,6 +19,8 @@ template <int kRows>
 using Sums = Floats[kRows][kPanelVectors];
 
 constexpr int kFewRows = kLanes == 1 ? 1 : 4;
+// As many as leave their sums in registers. On Ice Lake, eight draw a tenth more than four.
+constexpr int kMostStreams = kLanes == 16 ? 8 : 4;
 
 // With too few sums, each multiply-add waits for the last. Then rows of the weights take turns
 // among this many sets of them.
@@ -121,13 +123,13 @@ struct RoundedSpan {
   static constexpr int kMostRows = kLanes == 1 ? 1 : (kLanes == 16 ? 8 : 4) / kParts;
   static constexpr bool kRounds = true;
   static constexpr float kOffset = kTakesBytes && kByteDotIsSigned ? 128 : 0;
-  static_assert(kSpan / 4 <= NibbleSums<kNative>::kMostTerms);
+  static_assert(kSpan / 4 <= kMostNibbleDots);
 
   template <int kRows>
   static HWY_INLINE void multiply(Sums<kRows>& sums, const ArrangedRows& a, int64_t k,
                                   const std::byte* line) {
     constexpr int kWordCodes = 32 / kBits;
-    NibbleSums<kNative> parts[kParts][kRows][kPanelVectors];
+    Int32s parts[kParts][kRows][kPanelVectors];
     OARLOCK_UNROLLED for (int word = 0; word < kSpan / kWordCodes; ++word, line += kLineBytes) {
       fetch_ahead(line);
       OARLOCK_UNROLLED for (int high = 0; high < (kTakesBytes ? 1 : 2); ++high) {
@@ -143,15 +145,16 @@ struct RoundedSpan {
         OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
           const Int32s bytes = SplatWord(a.elements + r * a.row_bytes + k + first);
           OARLOCK_UNROLLED for (int v = 0; v < kPanelVectors; ++v) {
-            parts[high % kParts][r][v].Add(codes[v], bytes, first == 0);
+            add_nibble_dot<kNative>(parts[high % kParts][r][v], codes[v], bytes, first == 0);
           }
         }
       }
     }
     OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
       OARLOCK_UNROLLED for (int v = 0; v < kPanelVectors; ++v) {
-        Int32s total = parts[0][r][v].Total();
-        if constexpr (kParts == 2) total = hn::Add(total, hn::ShiftLeft<4>(parts[1][r][v].Total()));
+        Int32s total = total_of_nibble_dots<kNative>(parts[0][r][v]);
+        if constexpr (kParts == 2)
+          total = hn::Add(total, hn::ShiftLeft<4>(total_of_nibble_dots<kNative>(parts[1][r][v])));
         sums[r][v] = hn::ConvertTo(kFloats, total);
       }
     }
@@ -242,8 +245,8 @@ template <class Tile>
 void multiply_panels(const ArrangedRows& a, const NarrowPanels& b, const Target& c, int64_t rows,
                      int64_t columns) {
   if constexpr (kLanes > 1) {
-    if (rows == 1) return multiply_rows<Tile, 1, 4>(a, b, c, columns);
-    if (rows == 2) return multiply_rows<Tile, 2, 2>(a, b, c, columns);
+    if (rows == 1) return multiply_rows<Tile, 1, kMostStreams>(a, b, c, columns);
+    if (rows == 2) return multiply_rows<Tile, 2, kMostStreams / 2>(a, b, c, columns);
   }
   for (int64_t column = 0; column < columns; column += kPanel) {
     multiply_panel<Tile>(a, b.from(column), c.from(0, column), rows,

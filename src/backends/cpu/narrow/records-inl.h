@@ -60,6 +60,54 @@ HWY_INLINE Int32s masked(Int32s words, int32_t mask) {
   return hn::And(words, hn::Set(kInts, mask));
 }
 
+// Sums of dot products of bytes in [0, 15] with signed bytes. Without the native instruction they
+// are kept in 16 bits, which so few terms cannot overflow.
+constexpr int kMostNibbleDots = 8;
+
+// The first term replaces what was there.
+template <bool kNative>
+HWY_INLINE void add_nibble_dot(Int32s& sums, Int32s nibbles, Int32s bytes, bool is_first) {
+  if constexpr (kNative || !kMayHaveByteDot) {
+    if (is_first) sums = hn::Zero(kInts);
+    AddByteDot(sums, nibbles, bytes);
+  } else {
+#if HWY_TARGET == HWY_NEON
+    const int8x16_t a = vreinterpretq_s8_s32(nibbles.raw);
+    const int8x16_t b = vreinterpretq_s8_s32(bytes.raw);
+    const int16x8_t pairs =
+        vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
+    sums.raw =
+        vreinterpretq_s32_s16(is_first ? pairs : vaddq_s16(vreinterpretq_s16_s32(sums.raw), pairs));
+#elif HWY_TARGET != HWY_SCALAR
+#if HWY_TARGET == HWY_AVX3
+    const Int32s pairs{_mm512_maddubs_epi16(nibbles.raw, bytes.raw)};
+#else
+    const Int32s pairs{_mm256_maddubs_epi16(nibbles.raw, bytes.raw)};
+#endif
+    // In assembly, or GCC computes all the products first and spills them.
+    if (is_first) {
+      sums = pairs;
+    } else {
+      asm volatile("vpaddw %1, %0, %0" : "+v"(sums.raw) : "v"(pairs.raw));
+    }
+#endif
+  }
+}
+
+template <bool kNative>
+HWY_INLINE Int32s total_of_nibble_dots(Int32s sums) {
+  if constexpr (kNative) return sums;
+#if HWY_TARGET == HWY_AVX3
+  return Int32s{_mm512_madd_epi16(sums.raw, _mm512_set1_epi16(1))};
+#elif HWY_TARGET == HWY_AVX2
+  return Int32s{_mm256_madd_epi16(sums.raw, _mm256_set1_epi16(1))};
+#elif HWY_TARGET == HWY_NEON
+  return Int32s(vpaddlq_s16(vreinterpretq_s16_s32(sums.raw)));
+#else
+  return sums;
+#endif
+}
+
 // Code `index` of each word.
 template <int kBits>
 HWY_INLINE Floats codes_in(Int32s words, int index) {
