@@ -1,7 +1,6 @@
 #include "compiler/quantize.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <deque>
 #include <unordered_map>
 #include <unordered_set>
@@ -165,8 +164,7 @@ class GraphQuantizer {
     if (!candidate.is_multiplied && candidate.matrix.shape()[1 - axis] < kFewestTableRows)
       return {};
     // A row of a table reaches the model as it is, with no sum to even out its errors.
-    const DType element =
-        candidate.is_looked_up && !std::getenv("QTABLE4") ? DType::kUInt8 : element_;
+    const DType element = candidate.is_looked_up ? DType::kUInt8 : element_;
     return Quantization::choose(candidate.matrix, axis, element);
   }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <cstring>
 
 #include "base/element.h"
@@ -90,36 +89,25 @@ Lanes to_levels(Lanes x, float middle) {
 
 // The element of the largest magnitude goes to the negative end, which has a level more. With few
 // levels it pays to try it somewhat short of that end and beyond, and fit the scale to each
-// outcome. An error counts for more in a larger element, since models lean on those.
+// outcome by least squares.
 Lanes choose_scales(const Block& block, float middle) {
   Lanes extreme{};
   for (const Lanes x : block) extreme = magnitude(x) > magnitude(extreme) ? x : extreme;
   if (middle > 8) return extreme / (middle - 1);
-  static const int mode = std::getenv("QMODE") ? std::atoi(std::getenv("QMODE")) : 2;
-  if (mode == 0) return extreme / -middle;
 
   const Lanes inverse = -inverse_of(extreme);
   Block units;
-  Block importance;
-  Lanes variance{};
-  for (int64_t i = 0; i < kBlock; ++i) {
-    units[i] = block[i] * inverse;
-    variance += units[i] * units[i] / kBlock;
-  }
-  for (int64_t i = 0; i < kBlock; ++i)
-    importance[i] = mode == 1   ? splat(1)
-                    : mode == 2 ? variance + units[i] * units[i]
-                                : units[i] * units[i];
+  for (int64_t i = 0; i < kBlock; ++i) units[i] = block[i] * inverse;
   Lanes best_step = splat(1 / middle);
   Lanes best_fit{};
   for (int eighths = -8; eighths <= 8; ++eighths) {
     const float reach = middle + static_cast<float>(eighths) / 8;
     Lanes overlap{};
     Lanes norm{};
-    for (int64_t i = 0; i < kBlock; ++i) {
-      const Lanes level = to_levels(units[i] * reach, middle);
-      overlap += importance[i] * level * units[i];
-      norm += importance[i] * level * level;
+    for (const Lanes unit : units) {
+      const Lanes level = to_levels(unit * reach, middle);
+      overlap += level * unit;
+      norm += level * level;
     }
     const Lanes step = overlap / norm;
     const auto is_better = step * overlap > best_fit;

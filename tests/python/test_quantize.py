@@ -212,7 +212,7 @@ def test_binding_and_updating_round_the_new_weights(tmp_path):
     oarlock.weights.save({"w": -W}, tmp_path / "floats")
     program = oarlock.compile(product(W), quantize="int4")
     program.save(tmp_path / "m.oar", weights=tmp_path / "small")
-    assert list(oarlock.weights.load(tmp_path / "small")) == ["w#quantized"]
+    assert set(oarlock.weights.load(tmp_path / "small")) == {"w#quantized", "w#quantization"}
     assert error(run(tmp_path / "m.oar", {"x": X}), expected) < 1e-5
     for model in (program, tmp_path / "m.oar"):
         session = oarlock.Session(model, weights=tmp_path / "floats")
