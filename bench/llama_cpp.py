@@ -59,10 +59,11 @@ def _quantized(model: Model, quantize: str) -> Path:
 
 
 def seconds_per_token(model: Model, history: int, steps: int, threads: int) -> float | None:
+    """With or without its flash attention, whichever is faster."""
     bench, quantize = shutil.which("llama-bench"), shutil.which("llama-quantize")
     if not bench or not quantize:
         return None
-    options = f"-p 0 -n {steps} -d {history} -t {threads} -r 5 -o json".split()
+    options = f"-p 0 -n {steps} -d {history} -t {threads} -fa 0,1 -r 5 -o json".split()
     command = [bench, "-m", str(_quantized(model, quantize)), *options]
-    (result,) = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
-    return float(statistics.median(result["samples_ns"])) / 1e9 / steps
+    results = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+    return float(min(statistics.median(each["samples_ns"]) for each in results)) / 1e9 / steps
