@@ -1,8 +1,6 @@
 #include "compiler/passes/integer_convs.h"
 #include "compiler/passes/passes.h"
 
-#include <cstdlib>
-
 namespace oarlock::passes {
 
 PlacementLog run_pipeline(ir::Module& module, bool optimize) {
@@ -34,9 +32,9 @@ PlacementLog run_pipeline(ir::Module& module, bool optimize) {
     pack_weights(module);
     fuse_separable_convs(module);
     assemble_conv_inputs(module);
-    if (!std::getenv("NOMERGE")) merge_sibling_products(module);
     simplify_views(module);
     eliminate_common_subexpressions(module);
+    merge_sibling_products(module);
   }
   if (optimize || module.spans_devices()) {
     fold_constants(module);

@@ -52,15 +52,26 @@ std::pair<uint64_t, uint64_t> kinship_of(const Node& product) {
 
 class SiblingMerger {
  public:
-  explicit SiblingMerger(ir::Module& module) : module_(module), needs_copy_(module.value_count()) {}
+  explicit SiblingMerger(ir::Module& module)
+      : module_(module), readers_(module.value_count()), needs_copy_(module.value_count()) {}
 
   void run() {
+    count_readers(module_.main);
     find_families(module_.main);
     if (families_.empty()) return;
     Rewriter::run(module_, [&](Rewriter& rewriter, Node& node) { return merge(rewriter.b, node); });
+    simplify_views(module_);
+    eliminate_common_subexpressions(module_);
   }
 
  private:
+  void count_readers(const ir::Block& block) {
+    for (const Node* node : block.nodes) {
+      for (Val input : node->inputs) ++readers_[input->id];
+      for (const ir::Block& inner : node->blocks) count_readers(inner);
+    }
+  }
+
   // A part of the merged result has gaps between its rows, which only some kernels take for free.
   void find_copies(ir::Block& block) {
     for (Val result : block.results) needs_copy_[result->id] = true;
@@ -82,6 +93,8 @@ class SiblingMerger {
       // Only dense tensors pass from one region to the next.
       if (node->op.primitive->has(kIsControl)) open.clear();
       if (!is_mergeable(*node) || needs_copy_[node->output()->id]) continue;
+      // Weights that something else reads too, such as a tied table, would be held twice.
+      if (readers_[node->inputs[1]->id] > 1) continue;
       std::shared_ptr<Family>& family = open[kinship_of(*node)];
       if (!family || family->members.size() == kMostSiblings) family = std::make_shared<Family>();
       family->members.push_back(node);
@@ -126,6 +139,7 @@ class SiblingMerger {
   }
 
   ir::Module& module_;
+  std::vector<int32_t> readers_;
   std::vector<bool> needs_copy_;
   std::unordered_map<const Node*, std::shared_ptr<Family>> families_;
 };
