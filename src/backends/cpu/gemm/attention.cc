@@ -17,19 +17,23 @@ namespace oarlock::cpu {
 namespace gemm {
 namespace {
 
-// Each part of the rows copies the keys and values anew. Larger parts would save little of that,
+// Each part of the rows reads the keys and values anew. Larger parts would save little of that,
 // and leave threads waiting longer for the last one.
-constexpr int64_t kMostPartRows = 288;
+constexpr int64_t kMostPartRows = 384;
 // In vector operations. A run can be stopped only between parts.
 constexpr double kLongestPart = 32e6;
 // Blocks of a multiple of this many keys make whole tiles in every strip.
 constexpr int64_t kKeyUnit = 24;
+
+// Rows that lie a multiple of this many floats apart crowd into a few sets of the second cache.
+constexpr int64_t kCrowdedStride = 1024;
 
 // Rows that lie an odd number of cache lines apart spread over all the sets of a cache.
 int64_t odd_lines(int64_t floats) { return round_up(floats, kPanel) | kPanel; }
 
 // Some strips of a unit, and one worker's scratch for them.
 struct Part {
+  int64_t index;
   int64_t unit;
   int64_t first_strip;
   int64_t end_strip;
@@ -39,10 +43,12 @@ struct Part {
   float* operator[](const ScratchPart<float>& part) const { return part.in(scratch, worker); }
 };
 
-struct Strip : QueryStrip {
+struct RowRange {
   int64_t row;
   int64_t rows;
 };
+
+struct Strip : QueryStrip, RowRange {};
 
 class AttentionKernel final : public GemmKernel {
  public:
@@ -71,7 +77,7 @@ class AttentionKernel final : public GemmKernel {
     largest_ = scratch.add<float>(part_lanes, workers_);
     totals_ = scratch.add<float>(part_lanes, workers_);
     sums_ = scratch.add<float>(part_lanes * in_.width, workers_);
-    keys_ = scratch.add<float>(block_keys_ * in_.depth, workers_);
+    keys_ = scratch.add<float>(block_keys_ * odd_lines(in_.depth), workers_);
     values_ = scratch.add<float>(block_keys_ * odd_lines(in_.width), workers_);
     scores_ = scratch.add<float>(block_keys_ * strip_lanes, workers_);
     visible_ = scratch.add<float>(in_.has_visible ? block_keys_ * strip_lanes : 0, workers_);
@@ -87,9 +93,7 @@ class AttentionKernel final : public GemmKernel {
     }
     std::byte* scratch = scratch_of(args);
     for_each_tile(args.parallel, workers_, in_.units * parts_, [&](int64_t index, int worker) {
-      const int64_t number = index % parts_;
-      const Part part{index / parts_, number * strips_ / parts_, (number + 1) * strips_ / parts_,
-                      scratch, worker};
+      const Part part = part_at(index, scratch, worker);
       for_each_strip(part, [&](const Strip& strip) { start(part, strip); });
       for (int64_t key = 0; key < in_.keys; key += block_keys_) attend(part, key);
       for_each_strip(part, [&](const Strip& strip) { finish(part, strip); });
@@ -112,28 +116,39 @@ class AttentionKernel final : public GemmKernel {
     if (in_.units * parts_ == 1) workers_ = 1;
   }
 
+  Part part_at(int64_t index, std::byte* scratch, int worker) const {
+    const int64_t number = index % parts_;
+    return {index,   index / parts_, number * strips_ / parts_, (number + 1) * strips_ / parts_,
+            scratch, worker};
+  }
+
   // Strips differ by at most a vector, since a narrow one is slow.
+  int64_t row_of(int64_t strip) const { return strip * vectors_ / strips_ * loops_.lanes; }
+
+  RowRange rows_of(const Part& part) const {
+    const int64_t row = row_of(part.first_strip);
+    return {row, std::min(row_of(part.end_strip), in_.rows) - row};
+  }
+
   template <class Visit>
   void for_each_strip(const Part& part, const Visit& visit) const {
-    const auto row_of = [&](int64_t strip) { return strip * vectors_ / strips_ * loops_.lanes; };
     int64_t row = row_of(part.first_strip);
     for (int64_t strip = part.first_strip, lane = 0; strip < part.end_strip; ++strip) {
       const int64_t lanes = row_of(strip + 1) - row;
       visit(Strip{{lanes, part[queries_] + lane * in_.depth, part[largest_] + lane,
                    part[totals_] + lane, part[sums_] + lane * in_.width},
-                  row,
-                  std::min(lanes, in_.rows - row)});
+                  {row, std::min(lanes, in_.rows - row)}});
       row += lanes;
       lane += lanes;
     }
   }
 
-  // Calls `visit(head, lane)` for the rows of each head in the strip, which begin at that lane.
+  // Calls `visit(head, lane)` for the rows of each head in the range, which begin at that lane.
   template <class Visit>
-  void for_each_head(const Part& part, const Strip& strip, const Visit& visit) const {
-    for (int64_t lane = 0; lane < strip.rows;) {
-      HeadRows head = in_.rows_from(part.unit, strip.row + lane);
-      head.count = std::min(head.count, strip.rows - lane);
+  void for_each_head(const Part& part, const RowRange& range, const Visit& visit) const {
+    for (int64_t lane = 0; lane < range.rows;) {
+      HeadRows head = in_.rows_from(part.unit, range.row + lane);
+      head.count = std::min(head.count, range.rows - lane);
       visit(head, lane);
       lane += head.count;
     }
@@ -151,21 +166,54 @@ class AttentionKernel final : public GemmKernel {
     std::fill_n(strip.total, strip.lanes, 0.0F);
   }
 
+  // Lists what will be touched after the block of keys from `key` on. The rows of a head lie too
+  // far apart for the processor to foresee them. A worker's next part is usually the next in
+  // number.
+  void look_ahead(const Part& part, int64_t key, Wanted& wanted) const {
+    const auto add_block = [&](int64_t unit, int64_t first) {
+      const int64_t count = std::min(block_keys_, in_.keys - first);
+      wanted.add(in_.keys_of(unit).from(first, 0), count, in_.depth);
+      wanted.add(in_.values_of(unit).from(first, 0), count, in_.width);
+    };
+    const int64_t blocks_left = (in_.keys - key - 1) / block_keys_;
+    if (blocks_left > 0) add_block(part.unit, key + block_keys_);
+    if (blocks_left == 1 || block_keys_ == in_.keys) {
+      for_each_head(part, rows_of(part), [&](const HeadRows& head, int64_t /*lane*/) {
+        wanted.add({head.output, in_.output_stride()}, head.count, in_.width);
+      });
+    }
+    if (blocks_left > 0 || part.index + 1 == in_.units * parts_) return;
+    const Part next = part_at(part.index + 1, part.scratch, part.worker);
+    for_each_head(next, rows_of(next), [&](const HeadRows& head, int64_t /*lane*/) {
+      wanted.add(head.queries, head.count, in_.depth);
+    });
+    add_block(next.unit, 0);
+  }
+
+  Matrix copied(const Matrix& x, int64_t count, int64_t columns, float* room) const {
+    kernels_.copy(x, count, columns, room, odd_lines(columns));
+    return {room, odd_lines(columns)};
+  }
+
   // Adds what the block of keys from `key` on contributes.
   void attend(const Part& part, int64_t key) const {
-    const KeyBlock whole{.count = std::min(block_keys_, in_.keys - key),
-                         .is_first = key == 0,
-                         .keys = {part[keys_], in_.depth},
-                         .values = {part[values_], odd_lines(in_.width)},
-                         .depth = in_.depth,
-                         .width = in_.width,
-                         .scores = part[scores_],
-                         .has_mask = in_.has_mask,
-                         .visible = in_.has_visible ? part[visible_] : nullptr};
-    kernels_.copy(in_.keys_of(part.unit).from(key, 0), whole.count, in_.depth, part[keys_],
-                  whole.keys.row_stride);
-    kernels_.copy(in_.values_of(part.unit).from(key, 0), whole.count, in_.width, part[values_],
-                  whole.values.row_stride);
+    Wanted wanted;
+    look_ahead(part, key, wanted);
+    const int64_t count = std::min(block_keys_, in_.keys - key);
+    // Keys are read along a few rows at a time, which they can be in place. Values are read down.
+    const Matrix keys = in_.keys_of(part.unit).from(key, 0);
+    const bool in_place = in_.has_dense_keys() && keys.row_stride % kCrowdedStride != 0;
+    const KeyBlock whole{
+        .count = count,
+        .is_first = key == 0,
+        .keys = in_place ? keys : copied(keys, count, in_.depth, part[keys_]),
+        .values = copied(in_.values_of(part.unit).from(key, 0), count, in_.width, part[values_]),
+        .depth = in_.depth,
+        .width = in_.width,
+        .scores = part[scores_],
+        .has_mask = in_.has_mask,
+        .visible = in_.has_visible ? part[visible_] : nullptr,
+        .wanted = &wanted};
     std::optional<float> key_norm;
     for_each_strip(part, [&](const Strip& strip) {
       KeyBlock block = whole;

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "backends/cpu/simd/targets.h"
+#include "base/math.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/attention_loops.cc"
 #include <hwy/foreach_target.h>
@@ -24,13 +25,31 @@ constexpr int kMostTileRows = 8;
 // From this far below the largest score on, a weight is zero.
 constexpr float kWeightless = 88;
 
+#if HWY_TARGET == HWY_AVX3
+// x - floor(x), and y 2^floor(x). Together they give 0 for -infinity.
+HWY_INLINE Floats FractionOf(Floats x) {
+  return Floats{_mm512_maskz_reduce_ps(0xFFFF, x.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
+}
+HWY_INLINE Floats ScaleByFloor(Floats y, Floats x) {
+  return Floats{_mm512_maskz_scalef_ps(0xFFFF, y.raw, x.raw)};
+}
+OARLOCK_FOR_EACH_VECTOR(Fractions, FractionOf)
+OARLOCK_FOR_EACH_VECTOR(ScaleByFloors, ScaleByFloor)
+#else
 HWY_INLINE Floats ShiftToExponent(Floats x) { return FromBits(hn::ShiftLeft<23>(BitsOf(x))); }
 OARLOCK_FOR_EACH_VECTOR(LowBitsAsExponent, ShiftToExponent)
+#endif
 
 // e^-gap for gap >= 0 or NaN, as 2^n 2^r. It is shorter than ExpOfNonPositive(), since the error
 // that grows with the gap is nothing beside the largest weight, which is 1.
 template <class V>
 HWY_INLINE V WeightOf(V gap) {
+#if HWY_TARGET == HWY_AVX3
+  const V power = each::Mul(gap, Splat(-1.44269504F));
+  return ScaleByFloors(math::Polynomial(Fractions(power), 1, 0.693151295F, 0.240164444F,
+                                        0.0557999164F, 0.00901702791F, 0.00186713121F),
+                       power);
+#else
   const V x = each::AtMost(gap, Splat(kWeightless));
   const Floats rounder = Splat(math::kRounder + 127);
   const V rounded = each::MulAdd(x, Splat(-1.44269504F), rounder);
@@ -38,6 +57,7 @@ HWY_INLINE V WeightOf(V gap) {
   return each::Mul(math::Polynomial(r, 1, 0.693147004F, 0.240222424F, 0.0555073358F, 0.00967151299F,
                                     0.00132647273F),
                    LowBitsAsExponent(rounded));
+#endif
 }
 
 // Adds the outer product of a column of scalars and a row of a strip.
@@ -55,18 +75,27 @@ HWY_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const float* 
 // sums += left right, where `right` belongs to a strip.
 template <int kRows, int kVectors>
 HWY_INLINE void add_products(Floats (&sums)[kRows][kVectors], const Matrix left, const float* right,
-                             int64_t depth) {
+                             int64_t depth, Wanted& wanted) {
   constexpr int kUnroll = 4;
   constexpr int64_t kColumns = kVectors * kLanes;
+  Wanted::Run run = wanted.current;
+  if (run.steps == 0 && wanted.taken < wanted.count) run = wanted.runs[wanted.taken++];
   const float* column = left.data;
   const float* const end = right + depth * kColumns;
   for (const float* whole = end - depth % kUnroll * kColumns; right != whole;) {
+    if (run.steps != 0) {
+      __builtin_prefetch(reinterpret_cast<const void*>(run.address), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(run.address + Wanted::kBytes / 2), 0, 2);
+      run.address += run.stride;
+      --run.steps;
+    }
     OARLOCK_UNROLLED for (int i = 0; i < kUnroll; ++i) {
       add_outer_product(sums, column, left.row_stride, right);
       column += left.column_stride;
       right += kColumns;
     }
   }
+  wanted.current = run;
   for (; right != end; column += left.column_stride, right += kColumns) {
     add_outer_product(sums, column, left.row_stride, right);
   }
@@ -84,7 +113,7 @@ HWY_NOINLINE void score(const QueryStrip& strip, const KeyBlock& block, int64_t 
     Floats sums[kRows][kVectors];
     clear_tile(sums);
     add_products(sums, {block.keys.data + key * block.keys.row_stride, block.keys.row_stride, 1},
-                 strip.queries, block.depth);
+                 strip.queries, block.depth, *block.wanted);
     float* scores = block.scores + key * kColumns;
     if (block.visible) {
       OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
@@ -140,7 +169,7 @@ HWY_NOINLINE void add_values(const QueryStrip& strip, const KeyBlock& block, int
     Floats sums[kRows][kVectors];
     clear_tile(sums);
     add_products(sums, {block.values.data + element, 1, block.values.row_stride}, block.scores,
-                 block.count);
+                 block.count, *block.wanted);
     float* target = strip.sums + element * kColumns;
     if (!block.is_first) {
       OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
@@ -236,6 +265,22 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace oarlock::cpu::gemm {
+
+void Wanted::add(const Matrix& x, int64_t rows, int64_t columns) {
+  if (x.column_stride != 1) {
+    if (x.row_stride == 1) add(x.transposed(), columns, rows);
+    return;
+  }
+  constexpr int64_t kSize = sizeof(float);
+  const auto start = reinterpret_cast<uintptr_t>(x.data);
+  const auto append = [&](const Run& run) {
+    if (count < std::ssize(runs)) runs[count++] = run;
+  };
+  if (x.row_stride == columns)
+    return append({start, kBytes, ceil_div(rows * columns * kSize, kBytes)});
+  for (int64_t offset = 0; offset < columns * kSize; offset += kBytes)
+    append({start + offset, x.row_stride * kSize, rows});
+}
 
 AttentionLoops attention_loops(Isa isa) { return OARLOCK_FOR_ISA(isa, kLoops); }
 

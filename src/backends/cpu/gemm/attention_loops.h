@@ -19,6 +19,25 @@ struct QueryStrip {
   float* sums;     // [width]: the weighted values so far. Not read for the first keys.
 };
 
+// Memory that the loops fetch into the second cache as they go, and take off the list.
+struct Wanted {
+  static constexpr int64_t kBytes = 128;  // At each step.
+
+  struct Run {
+    uintptr_t address;
+    int64_t stride;  // In bytes.
+    int64_t steps;
+  };
+
+  // Lists a matrix, if its rows or columns are adjacent and as far as there is room.
+  void add(const Matrix& x, int64_t rows, int64_t columns);
+
+  Run current{};
+  int taken = 0;
+  int count = 0;
+  Run runs[32];
+};
+
 struct KeyBlock {
   int64_t count;  // At least one.
   bool is_first;
@@ -29,6 +48,7 @@ struct KeyBlock {
   float* scores;  // [count], to work in. If it `has_mask`, that is what it holds at first.
   bool has_mask;
   const float* visible;  // Optional, [count]: zero where the mask stands alone.
+  Wanted* wanted;
 };
 
 struct AttentionLoops {
