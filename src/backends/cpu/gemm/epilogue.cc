@@ -30,12 +30,11 @@ bool reads_product(const ScalarInstruction& instruction) {
 }
 
 // What is left to do once input 0 holds `value`.
-std::unique_ptr<TileProgram> rest_after(ScalarProgram program, int32_t value, Isa isa) {
+ScalarProgram rest_after(ScalarProgram program, int32_t value) {
   const auto last = static_cast<int32_t>(program.code.size()) - 1;
-  if (value == last) return nullptr;
   program.code[value] = {ScalarOp::kInput, DType::kFloat32};
   program.finish(last);
-  return std::make_unique<TileProgram>(program, isa);
+  return program;
 }
 
 }  // namespace
@@ -58,7 +57,10 @@ void Epilogue::split(const ScalarProgram& program, Isa isa) {
   }
   auto value = static_cast<int32_t>(std::ranges::find_if(code, reads_product) - code.begin());
   while (true) {
-    rests_.push_back(rest_after(program, value, isa));
+    const ScalarProgram rest = rest_after(program, value);
+    rests_.push_back(value + 1 == std::ssize(code) ? nullptr
+                                                   : std::make_unique<TileProgram>(rest, isa));
+    last_rest_ = gelu_from_table(rest, isa);
     const int32_t user = only_user(program, value);
     if (user == kNone || arity_of(code[user].op) != 2) return;
     const ScalarOp op = code[user].op;
@@ -149,6 +151,8 @@ int64_t Epilogue::offset_of(const Extra& extra, int64_t row) const {
 void Epilogue::run_rest(const Target& block, int64_t rows, int64_t columns,
                         std::byte* scratch) const {
   if (!rest_) return;
+  if (last_rest_ && fused_ == steps_.size())
+    return last_rest_(block.data, rows, columns, block.row_stride);
   // In scratch, because there may be any number of them.
   const std::span operands(reinterpret_cast<TileOperand*>(scratch), extras_.size() + 1);
   for (int64_t done = 0; done < rows;) {

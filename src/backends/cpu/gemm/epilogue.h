@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "backends/cpu/gemm/gelu_table.h"
 #include "backends/cpu/gemm/operands.h"
 #include "backends/cpu/tile_program.h"
 #include "runtime/device/kernel.h"
@@ -54,6 +55,7 @@ class Epilogue {
   std::vector<Step> steps_;
   // Element i is what remains after i steps; null if nothing does.
   std::vector<std::unique_ptr<TileProgram>> rests_;
+  InPlaceLoop last_rest_ = nullptr;  // If any, a quicker form of the last of them.
   size_t first_extra_;
   std::vector<Extra> extras_;
 
