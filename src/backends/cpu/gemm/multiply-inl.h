@@ -22,20 +22,28 @@ constexpr int kTileRows = std::clamp(kSums / kPanelVectors, 1, 6);
 // Fewer rows leave room for more panels, each of which is a stream from memory of its own.
 constexpr int panels_for(int rows) { return std::clamp(kSums / (rows * kPanelVectors), 1, 4); }
 
-HWY_NOINLINE inline void store_block(const Matrix& sums, const Target& c, int64_t rows,
-                                     int64_t columns) {
-  for (int64_t row = 0; row < rows; ++row) {
-    const float* source = sums.data + row * sums.row_stride;
-    int64_t column = 0;
-    for (; column + kLanes <= columns; column += kLanes) {
-      Floats sum[1][1] = {{LoadFloats(source + column)}};
-      store_tile(sum, c, row, column);
+template <int kRows>
+HWY_NOINLINE void store_rows(const Matrix sums, const Target c, int64_t columns) {
+  Floats tile[kRows][1];
+  int64_t column = 0;
+  for (; column + kLanes <= columns; column += kLanes) {
+    OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
+      tile[r][0] = LoadFloats(sums.data + r * sums.row_stride + column);
     }
-    if (column < columns) {
-      Floats sum[1][1] = {{LoadFirst(source + column, columns - column)}};
-      store_tile<true>(sum, c, row, column, columns - column);
-    }
+    store_tile(tile, c, 0, column);
   }
+  if (column == columns) return;
+  OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
+    tile[r][0] = LoadFirst(sums.data + r * sums.row_stride + column, columns - column);
+  }
+  store_tile<true>(tile, c, 0, column, columns - column);
+}
+
+inline void store_block(const Matrix& sums, const Target& c, int64_t rows, int64_t columns) {
+  int64_t row = 0;
+  for (; row + kTileRows <= rows; row += kTileRows)
+    store_rows<kTileRows>(sums.from(row, 0), c.from(row, 0), columns);
+  for (; row < rows; ++row) store_rows<1>(sums.from(row, 0), c.from(row, 0), columns);
 }
 
 // Adds the outer product of column k of a and the row at b.
@@ -123,7 +131,7 @@ HWY_NOINLINE void multiply_strips(const Rows& a, const Panels& b, const Target& 
     } else {
       HWY_ALIGN float spilled[kRows * kColumns];
       store_tile(sums, Target{spilled, kColumns}, 0, 0);
-      store_block({spilled, kColumns}, c.from(0, column), kRows, end - column);
+      store_rows<kRows>({spilled, kColumns}, c.from(0, column), end - column);
     }
   }
 }
