@@ -204,7 +204,10 @@ def batched_attention(g, q, flaw):
     )
     if flaw or g.chance(0.7):
         if g.chance(0.3):
-            scores = g.map("Add", scores, g.input((merged, 1, keys)))
+            # An input's merged axis is a symbol of its own, which hides that it equals the scores'.
+            whole = g.noisy(0.5)
+            mask = g.input((merged, 1, keys)) if whole else merge(g.input((batch, heads, 1, keys)))
+            scores = g.map("Add", scores, mask)
         leading = (heads, batch) if g.noisy(0.2) else (batch, heads)
         split = (*leading, keys, queries) if flaw == "turned" else (*leading, queries, keys)
         scores = g.reshape(scores, split, q)
@@ -222,15 +225,22 @@ def windowed_attention(g, q, _flaw):
     images, heads, tokens, depth = q.shape
     first, windows = q, g.pick(2, 3)
     shape = (images * windows, heads, tokens, depth)
-    q = g.map("Tanh", g.op("Concat", *[q] * windows, axis=0, shape=shape))
+
+    def in_windows(x):
+        return g.op(
+            "Concat", x, *[g.tensor(x.shape) for _ in range(windows - 1)], axis=0, shape=shape
+        )
+
+    q = g.map("Tanh", in_windows(q))
+    k, v = (in_windows(g.tensor(first.shape)) for _ in range(2))
     square = (*shape[:3], tokens)
-    scores = g.op("MatMul", q, g.transpose(g.tensor(shape), (0, 1, 3, 2)), shape=square)
+    scores = g.op("MatMul", q, g.transpose(k, (0, 1, 3, 2)), shape=square)
     scores = g.map("Add", scores, g.operand_for(square[1:]))
     scores = g.reshape(scores, (images, windows, *square[1:]), first)
     scores = g.map("Add", scores, g.tensor((windows, 1, tokens, tokens)))
     scores = _select(g, scores) if g.chance(0.3) else scores
     weights = g.map("Softmax", g.reshape(scores, square, q), axis=-1)
-    return g.op("MatMul", weights, g.tensor(shape), shape=shape)
+    return g.op("MatMul", weights, v, shape=shape)
 
 
 BATCHED_FLAWS = ("turned",)
