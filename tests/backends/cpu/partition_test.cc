@@ -1,5 +1,6 @@
 #include "backends/cpu/gemm/partition.h"
 
+#include "backends/cpu/gemm/fine_partition.h"
 #include "tests/backends/kernel_harness.h"
 
 namespace oarlock::cpu::gemm {
@@ -30,6 +31,36 @@ TEST(CpuPartition, BlocksFollowEachOtherAndCoverTheProduct) {
       }
       ASSERT_EQ(next.batch, size.batch);
     }
+  }
+}
+
+// So they are dealt to the workers as evenly as those of the plain partition.
+TEST(CpuPartition, FineBlocksCutEachCoarseOneIntoAsManyPieces) {
+  test::Random random(2);
+  for (const Isa isa : available_isas()) {
+    const MicroKernels kernels = micro_kernels(isa);
+    for (int round = 0; round < 200; ++round) {
+      const auto size_up_to = [&] { return random.integer(1, random.pick({20, 300, 3000})); };
+      const ProductSize size{random.pick({1, 3}), size_up_to(), size_up_to(), size_up_to() - 1};
+      const int threads = random.pick({1, 2, 3, 16});
+      const Partition coarse(size, kernels, threads);
+      const FinePartition fine(size, kernels, threads, true);
+      ASSERT_EQ(fine.blocks() % coarse.blocks(), 0);
+      const int64_t pieces = fine.blocks() / coarse.blocks();
+      for (int64_t index = 0; index < coarse.blocks(); ++index) {
+        const Block whole = coarse.block(index);
+        int64_t column = whole.column;
+        for (int64_t number = 0; number < pieces; ++number) {
+          const Block piece = fine.block(index * pieces + number);
+          ASSERT_TRUE(piece.batch == whole.batch && piece.row == whole.row &&
+                      piece.rows == whole.rows);
+          ASSERT_TRUE(piece.column == column && column % kPanel == 0 && piece.columns >= 0);
+          column += piece.columns;
+        }
+        ASSERT_EQ(column, whole.column + whole.columns);
+      }
+    }
+    EXPECT_GE(FinePartition({1, 128, 1536, 384}, kernels, 2, true).blocks(), 16);
   }
 }
 

@@ -39,6 +39,19 @@ TEST(MatMul, EveryShapeOfTile) {
   }
 }
 
+TEST(MatMul, TallTilesAndDeepSlices) {
+  Random random(7);
+  for (const int64_t m : {7, 8, 13, 16, 31}) {
+    for (const int64_t n : {48, 193, 224, 235}) {
+      ASSERT_TRUE(product_matches(random, m, random.pick({12, 35, 64}), n, Form::kPacked,
+                                  random.pick({2, 3, 9})));
+    }
+    if (effort() == Effort::kEmulated) return;
+  }
+  EXPECT_TRUE(product_matches(random, 31, 830, 200, Form::kPacked, 9));
+  EXPECT_TRUE(product_matches(random, 24, 1700, 96, Form::kPacked, 3));
+}
+
 TEST(MatMul, EveryEpilogueOnEveryPath) {
   Random random(2);
   for (int epilogue = 0; epilogue < (effort() == Effort::kFull ? kEpilogues : 3); ++epilogue) {

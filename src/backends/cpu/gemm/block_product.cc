@@ -113,8 +113,8 @@ class BlockMultiplier {
   void packed(const Slice& slice) {
     const int64_t end = slice.start + slice.depth();
     if (tiles_ == 1) {
-      // Four panels read abreast arrive sooner if the processor is left to fetch them.
-      const bool abreast = p_.rows == 1 || kernels_.tile_columns == kWidestTile;
+      // Several panels read abreast arrive sooner if the processor is left to fetch them.
+      const bool abreast = p_.rows == 1 || kernels_.tile_columns > kPanel;
       return multiply_chunk(slice, p_.packed.from(slice.start, 0), 0, p_.columns,
                             abreast ? Prefetch{} : Prefetch{kStreamAheadBytes, kLineBytes, 4});
     }

@@ -2,9 +2,9 @@
 
 #include "backends/cpu/gemm/block_product.h"
 #include "backends/cpu/gemm/epilogue.h"
+#include "backends/cpu/gemm/fine_partition.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/gemm/gemm_kernel.h"
-#include "backends/cpu/gemm/partition.h"
 #include "backends/cpu/gemm/scratch.h"
 #include "program/primitives/math.h"
 
@@ -26,7 +26,7 @@ class MatMulKernel final : public GemmKernel {
   KernelPlan prepare(const KernelShapes& shapes) override {
     describe(shapes.inputs[0], shapes.inputs[1], shapes.outputs[0]);
     epilogue_.prepare(shapes);
-    partition_ = Partition(size_, kernels_, shapes.threads);
+    partition_ = FinePartition(size_, kernels_, shapes.threads, packed_ && a_.column_stride == 1);
     const int workers = partition_.workers();
     ScratchLayout scratch;
     epilogue_scratch_ = scratch.add<std::byte>(epilogue_.scratch_bytes(), workers);
@@ -84,6 +84,7 @@ class MatMulKernel final : public GemmKernel {
 
   void multiply(int64_t index, std::byte* scratch, int worker) const {
     const Block block = partition_.block(index);
+    if (block.columns == 0) return;
     Matrix a = a_.from(block.row, 0);
     Matrix b = b_;
     int64_t position = block.batch;
@@ -106,7 +107,7 @@ class MatMulKernel final : public GemmKernel {
     } else {
       product.b = packed_ ? Matrix{b.data, 0, 0} : b.from(0, block.column);
     }
-    multiply_block(kernels_, product);
+    multiply_block(partition_.kernels(), product);
   }
 
   Epilogue epilogue_;
@@ -116,7 +117,7 @@ class MatMulKernel final : public GemmKernel {
   Matrix a_;
   Matrix b_;
   SmallVector<BatchAxis, 4> batch_;  // The last axis first.
-  Partition partition_;
+  FinePartition partition_;
   ScratchPart<std::byte> epilogue_scratch_;
   ScratchPart<float> left_scratch_;
   ScratchPart<float> right_scratch_;

@@ -6,6 +6,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/gemm/multiply-inl.h"
+#include "backends/cpu/gemm/tall_tile.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::gemm::HWY_NAMESPACE {
@@ -124,16 +125,17 @@ double spin(int64_t rounds) {
   return 2.0 * kLanes * kSums * static_cast<double>(rounds);
 }
 
-constexpr MicroKernels kMicroKernels{.lanes = kLanes,
-                                     .tile_rows = kTileRows,
-                                     .tile_columns = panels_for(kTileRows) * kPanel,
-                                     .multiply = multiply<>,
-                                     .dot = dot,
-                                     .depthwise = depthwise,
-                                     .pack_adjacent_columns = pack_adjacent_columns,
-                                     .store = store_block,
-                                     .scale = scale,
-                                     .spin = spin};
+constexpr MicroKernels kMicroKernels{
+    .lanes = kLanes,
+    .tile_rows = kTileRows,
+    .tile_columns = panels_for(kTileRows) * kPanel,
+    .multiply = multiply < kLanes == TallTile::kLanes ? TallTile::kRows : kTileRows >,
+    .dot = dot,
+    .depthwise = depthwise,
+    .pack_adjacent_columns = pack_adjacent_columns,
+    .store = store_block,
+    .scale = scale,
+    .spin = spin};
 
 }  // namespace
 }  // namespace oarlock::cpu::gemm::HWY_NAMESPACE
