@@ -85,10 +85,8 @@ std::vector<Type> infer_byte_lookup(ShapeContext& c) {
 }  // namespace
 
 bool is_small_depthwise(const Attributes& attributes) {
-  constexpr int64_t kMostTaps = (int64_t{1} << 24) / (255 * 255);
   return attributes.integer("inputs") == attributes.integer("groups") &&
-         attributes.integer("groups") > 1 && can_interleave(attributes, 1) &&
-         taps_of(attributes).constant() <= kMostTaps;
+         attributes.integer("groups") > 1 && can_interleave(attributes, 1);
 }
 
 bool has_residual(const Operation& op) {

@@ -24,8 +24,8 @@ constexpr int kResidualInput = IntegerMatMulInput::kOffsets + 1;
 
 bool has_residual(const Operation& op);
 
-// Whether each output channel reads one input channel of its own, through a window that has one or
-// two axes, and so few taps that float32 holds any sum exactly.
+// Whether each output channel reads one input channel of its own, through a modest window that has
+// one or two axes.
 bool is_small_depthwise(const Attributes& attributes);
 
 // (x: uint8 or int8, table: uint8 or int8 [256]) -> the table's type, in the shape of x. Each

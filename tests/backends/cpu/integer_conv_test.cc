@@ -176,8 +176,8 @@ TEST(IntegerConv, WinogradServesProcessorsWithoutAByteDot) {
 // Every term is as large as it can be, and those of a sum have one sign.
 TEST(IntegerConv, ExtremeValuesDoNotSaturate) {
   Random random(5);
-  const Conv widest_depthwise{{1, 17, 18, 16}, 16, {16, 16}, {1, 1}, {1, 1}, {0, 0, 0, 0}, 16};
-  for (const Conv& conv : {three_by_three({1, 12, 12, 240}, 32), widest_depthwise}) {
+  const Conv depthwise{{1, 19, 20, 16}, 16, {18, 17}, {1, 1}, {1, 1}, {0, 0, 0, 0}, 16};
+  for (const Conv& conv : {three_by_three({1, 12, 12, 240}, 32), depthwise}) {
     for (const double code : {0, 255}) {
       for (const double weight_zero : {0, 127}) {
         IntegerConv integer(random, conv, conv.groups > 1 ? "depthwise" : "panels");

@@ -46,39 +46,6 @@ class Lookahead {
   int64_t share_ = 0;
 };
 
-// Each lane gains the products of a pair of words with a pair of words.
-class PairSums {
- public:
-  // No constructor: the loop that ran it over an array would keep that out of registers.
-#if HWY_TARGET == HWY_NEON
-  HWY_INLINE void Clear() { low_ = high_ = vdupq_n_s32(0); }
-
-  HWY_INLINE void Add(Words a, Words b) {
-    low_ = vmlal_s16(low_, vget_low_s16(a.raw), vget_low_s16(b.raw));
-    high_ = vmlal_high_s16(high_, a.raw, b.raw);
-  }
-  HWY_INLINE Int32s Total() const { return Int32s(vpaddq_s32(low_, high_)); }
-
- private:
-  int32x4_t low_;
-  int32x4_t high_;
-#else
-  HWY_INLINE void Clear() { sums_ = hn::Zero(kInts); }
-
-  // In assembly, or GCC computes all the products first and spills them.
-  HWY_INLINE void Add(Words a, Words b) {
-    decltype(a.raw) products;
-    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-                 : "+v"(sums_.raw), "=&v"(products)
-                 : "v"(a.raw), "v"(b.raw));
-  }
-  HWY_INLINE Int32s Total() const { return sums_; }
-
- private:
-  Int32s sums_;
-#endif
-};
-
 // `right` is a widened panel, or one of bytes. Either way a group is kGroupWords elements.
 template <int R, class Weight>
 HWY_INLINE void multiply_tile(const WordProduct& product, int64_t row, const Weight* right) {

@@ -1,20 +1,20 @@
-// A depthwise convolution has no depth for a dot product to run along, so it multiplies floats,
-// which hold its few terms exactly. A patch of the image is widened once, padding included, into a
-// plane that stays in the first-level cache.
+// Cuts a depthwise convolution into lines of windows in a strip of channels, whose stacks and sums
+// stay in the first-level cache.
 #include "backends/cpu/gemm/partition.h"
 #include "backends/cpu/gemm/scratch.h"
+#include "backends/cpu/integer/byte_dot.h"
 #include "backends/cpu/integer/byte_tiles.h"
 #include "backends/cpu/integer/conv/conv_loops.h"
 #include "backends/cpu/integer/conv/integer_conv.h"
 #include "backends/cpu/integer/integer_results.h"
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/window_axes.h"
 
 namespace oarlock::cpu {
 namespace {
 
-constexpr int64_t kPlanePixels = 320;
-constexpr int64_t kPlaneWidth = 32;
+constexpr int64_t kMostWindows = 32;  // Whose sums are finished at a time.
+// Enough to repay stacking the weights.
+constexpr int64_t kPatchWindows = 400;
 
 // One axis, cut into the sides of patches.
 struct PatchAxis {
@@ -27,22 +27,18 @@ struct PatchAxis {
   int64_t span(int64_t windows) const {
     return (windows - 1) * window.stride + (window.taps - 1) * window.dilation + 1;
   }
-  int64_t most_windows() const { return ceil_div(outputs, parts); }
-  // A wide window gets a larger plane, which would otherwise be mostly overlap.
-  void cut(int64_t pixels) {
-    const int64_t spare = std::max(pixels - span(1), span(1));
-    parts = ceil_div(outputs, spare / window.stride + 1);
-  }
 };
 
 class IntegerDepthwise final : public CpuKernel {
  public:
   IntegerDepthwise(const KernelRequest& request, Isa isa)
-      : CpuKernel("integer_conv.depthwise"), loops_(conv_loops(isa)), results_(request, isa) {
+      : CpuKernel("integer_conv.depthwise"),
+        loops_(conv_loops(isa)),
+        has_byte_dot_(has_byte_dot(isa)),
+        results_(request, isa) {
     const std::vector<WindowAxis> axes = window_axes(request.op.attributes);
     across_.window = axes.back();
     if (axes.size() == 2) down_.window = axes[0];
-    taps_.resize(down_.window.taps * across_.window.taps);
   }
 
   KernelPlan prepare(const KernelShapes& shapes) override {
@@ -54,26 +50,25 @@ class IntegerDepthwise final : public CpuKernel {
     };
     if (y.rank() == 4) measure(down_, 1);
     measure(across_, y.rank() - 2);
-    across_.cut(down_.outputs == 1 ? kPlanePixels / down_.span(1) : kPlaneWidth);
-    plane_width_ = across_.span(across_.most_windows());
-    down_.cut(kPlanePixels / plane_width_);
-    for (int64_t tap = 0; tap < std::ssize(taps_); ++tap) {
-      taps_[tap] = offset_of(tap / across_.window.taps * down_.window.dilation,
-                             tap % across_.window.taps * across_.window.dilation);
-    }
     channels_ = y.dim(-1);
     strips_ = ceil_div(channels_, kStripColumns);
+    const double flops = 2.0 * static_cast<double>(y.count()) *
+                         static_cast<double>(down_.window.taps * across_.window.taps);
+    workers_ = gemm::workers_for(flops / 8, shapes.threads);
+    const int64_t width = std::min(across_.outputs, kPatchWindows);
+    across_.parts = ceil_div(across_.outputs, width);
+    down_.parts = ceil_div(down_.outputs, kPatchWindows / width);
+    down_.parts = std::min(round_up(down_.parts, workers_), down_.outputs);
     items_ = y.dim(0) * down_.parts * across_.parts * strips_;
-    const double flops = 2.0 * static_cast<double>(y.count()) * static_cast<double>(taps_.size());
-    workers_ = items_ > 1 ? gemm::workers_for(flops / 4, shapes.threads) : 1;
+    if (items_ == 1) workers_ = 1;
 
     results_.prepare(shapes);
-    const int64_t windows = round_up(down_.most_windows() * across_.most_windows(), kWindowUnit);
+    const int64_t layers = ceil_div(down_.window.taps, 2);
     gemm::ScratchLayout scratch;
-    plane_ = scratch.add<float>(offset_of(down_.span(down_.most_windows()), 0), workers_);
-    weights_ = scratch.add<float>(std::ssize(taps_) * kPlaneChannels, workers_);
-    windows_ = scratch.add<int32_t>(windows, workers_);
-    sums_ = scratch.add<int32_t>(windows * kStripColumns, workers_);
+    weights_ = scratch.add<int32_t>(layers * across_.window.taps * kStripColumns, workers_);
+    stacks_ = scratch.add<int32_t>(layers * across_.span(kMostWindows) * kStripColumns, workers_);
+    lines_ = scratch.add<const uint8_t*>(down_.window.taps, workers_);
+    sums_ = scratch.add<int32_t>((kMostWindows + kWindowUnit) * kStripColumns, workers_);
     results_scratch_ = scratch.add<std::byte>(results_.scratch_bytes(), workers_);
     return {scratch.bytes(), flops, workers_ > 1};
   }
@@ -82,10 +77,12 @@ class IntegerDepthwise final : public CpuKernel {
     results_.bind(args);
     gemm::for_each_tile(args.parallel, workers_, items_, [&](int64_t item, int worker) {
       const int64_t index = item / strips_;
-      const Patch patch{index / across_.parts / down_.parts,
-                        part_of(down_.outputs, down_.parts, index / across_.parts % down_.parts),
-                        part_of(across_.outputs, across_.parts, index % across_.parts)};
-      convolve(args, patch, item % strips_ * kStripColumns, worker);
+      convolve(args,
+               {index / across_.parts / down_.parts,
+                part_of(down_.outputs, down_.parts, index / across_.parts % down_.parts),
+                part_of(across_.outputs, across_.parts, index % across_.parts),
+                item % strips_ * kStripColumns},
+               worker);
     });
   }
 
@@ -95,96 +92,95 @@ class IntegerDepthwise final : public CpuKernel {
     int64_t image;
     Range lines;
     Range columns;
+    int64_t channel;  // The first of a strip.
   };
 
-  int32_t offset_of(int64_t line, int64_t column) const {
-    return static_cast<int32_t>((line * plane_width_ + column) * kPlaneChannels);
-  }
-
-  void convolve(const KernelArgs& args, const Patch& patch, int64_t first, int worker) const {
+  void convolve(const KernelArgs& args, const Patch& patch, int worker) const {
     std::byte* scratch = args.scratch.host();
-    float* plane = plane_.in(scratch, worker);
-    float* weights = weights_.in(scratch, worker);
-    int32_t* sums = sums_.in(scratch, worker);
-    const std::span windows = list_windows(patch, windows_.in(scratch, worker));
-    const int64_t count = std::min(kStripColumns, channels_ - first);
-    for (int64_t done = 0; done < count; done += kPlaneChannels) {
-      const int64_t channels = std::min(kPlaneChannels, count - done);
-      fill_plane(args, patch, {first + done, first + done + channels}, done == 0, plane);
-      center_weights(args, first + done, channels, weights);
-      loops_.filter(plane, windows, taps_, weights, sums + done);
-    }
-    // Whole lines follow each other in the output.
-    const int64_t lines_at_once = across_.parts == 1 ? patch.lines.size() : 1;
-    for (int64_t line = patch.lines.begin; line < patch.lines.end; line += lines_at_once) {
-      const SumBlock block{
-          .data = sums + (line - patch.lines.begin) * patch.columns.size() * kStripColumns,
-          .row_stride = kStripColumns,
-          .rows = lines_at_once * patch.columns.size(),
-          .columns = count,
-          .row = (patch.image * down_.outputs + line) * across_.outputs + patch.columns.begin,
-          .column = first};
-      results_.store(block, results_scratch_.in(scratch, worker));
-    }
-  }
-
-  std::span<const int32_t> list_windows(const Patch& patch, int32_t* windows) const {
-    size_t count = 0;
-    for (int64_t line = 0; line < patch.lines.size(); ++line) {
-      for (int64_t column = 0; column < patch.columns.size(); ++column)
-        windows[count++] = offset_of(line * down_.window.stride, column * across_.window.stride);
-    }
-    while (count % kWindowUnit != 0) windows[count++] = 0;
-    return {windows, count};
-  }
-
-  // The padding lies in the same places for all channels, so only the first ones need write it.
-  void fill_plane(const KernelArgs& args, const Patch& patch, Range channels, bool writes_padding,
-                  float* plane) const {
     const ByteRows image = left_codes(args);
-    int32_t zero_points[kPlaneChannels];
-    std::ranges::fill(zero_points, image.zero_point);
-    const int64_t top = down_.window.position(patch.lines.begin, 0);
-    const int64_t left = across_.window.position(patch.columns.begin, 0);
-    const int64_t width = across_.span(patch.columns.size());
-    const Range columns = steps_within(left, 1, width, 0, across_.inputs);
-    for (int64_t line = 0; line < down_.span(patch.lines.size()); ++line) {
-      const Range inside = top + line >= 0 && top + line < down_.inputs ? columns : Range{0, 0};
-      if (writes_padding) {
-        std::fill(plane + offset_of(line, 0), plane + offset_of(line, inside.begin), 0.0F);
-        std::fill(plane + offset_of(line, inside.end), plane + offset_of(line, width), 0.0F);
+    int32_t excess[kStripColumns];
+    const DepthwiseFilter filter{.height = down_.window.taps,
+                                 .across = across_.window,
+                                 .channels = std::min(kStripColumns, channels_ - patch.channel),
+                                 .pixel_stride = channels_,
+                                 .is_signed = image.is_signed,
+                                 .zero_point = static_cast<uint8_t>(image.zero_point),
+                                 .stacks = weights_.in(scratch, worker),
+                                 .excess = excess};
+    const DepthwiseLoops& loops = stack_weights(args, patch.channel, filter);
+    // Sums wait for more of them as long as those follow in the output.
+    SumBlock block{.data = sums_.in(scratch, worker),
+                   .row_stride = kStripColumns,
+                   .columns = filter.channels,
+                   .column = patch.channel,
+                   .excess = excess};
+    const auto store = [&] {
+      if (block.rows > 0) results_.store(block, results_scratch_.in(scratch, worker));
+      block.rows = 0;
+    };
+    for (int64_t line = patch.lines.begin; line < patch.lines.end; ++line) {
+      for (int64_t x = patch.columns.begin; x < patch.columns.end; x += kMostWindows) {
+        const Range windows{x, std::min(x + kMostWindows, patch.columns.end)};
+        const int64_t row = (patch.image * down_.outputs + line) * across_.outputs + x;
+        if (row != block.row + block.rows || block.rows + windows.size() > kMostWindows) store();
+        block.row = row - block.rows;
+        loops.convolve(filter, find_line(args, patch, line, windows, worker),
+                       block.data + block.rows * kStripColumns);
+        block.rows += windows.size();
       }
-      if (inside.size() == 0) continue;
-      const int64_t pixel =
-          (patch.image * down_.inputs + top + line) * across_.inputs + left + inside.begin;
-      loops_.center({args.in<uint8_t>(0) + pixel * channels_ + channels.begin, channels_,
-                     inside.size(), channels.size(), image.is_signed},
-                    zero_points, plane + offset_of(line, inside.begin));
     }
+    store();
   }
 
-  void center_weights(const KernelArgs& args, int64_t first, int64_t count, float* weights) const {
-    const BytePanels codes = right_codes(args, first);
-    int32_t zero_points[kPlaneChannels] = {};
-    for (int64_t i = 0; i < count; ++i) zero_points[i] = value_at(codes.zero_points, i);
-    loops_.center({args.in<uint8_t>(1) + first, channels_, std::ssize(taps_), count, true},
-                  zero_points, weights);
+  // Gives the loops that the filter is then ready for.
+  const DepthwiseLoops& stack_weights(const KernelArgs& args, int64_t channel,
+                                      const DepthwiseFilter& filter) const {
+    const BytePanels codes = right_codes(args, channel);
+    int32_t zero_points[kStripColumns] = {};
+    int32_t any = 0;
+    for (int64_t i = 0; i < filter.channels; ++i) {
+      zero_points[i] = value_at(codes.zero_points, i);
+      any |= zero_points[i];
+    }
+    const DepthwiseLoops& loops = has_byte_dot_ && any == 0 ? loops_.on_bytes : loops_.on_words;
+    loops.stack_weights(filter, codes.data + channel, zero_points);
+    return loops;
+  }
+
+  DepthwiseLine find_line(const KernelArgs& args, const Patch& patch, int64_t line, Range windows,
+                          int worker) const {
+    const int64_t left = across_.window.position(windows.begin, 0);
+    const int64_t columns = across_.span(windows.size());
+    const Range inside = steps_within(left, 1, columns, 0, across_.inputs);
+    const std::span lines(lines_.in(args.scratch.host(), worker), down_.window.taps);
+    for (int64_t tap = 0; tap < down_.window.taps; ++tap) {
+      const int64_t y = down_.window.position(line, tap);
+      lines[tap] = nullptr;
+      if (y < 0 || y >= down_.inputs || inside.size() == 0) continue;
+      const int64_t pixel = (patch.image * down_.inputs + y) * across_.inputs + left + inside.begin;
+      lines[tap] = args.in<uint8_t>(0) + pixel * channels_ + patch.channel;
+    }
+    return {.lines = lines,
+            .columns = columns,
+            .inside = inside,
+            .windows = windows.size(),
+            .stacks = stacks_.in(args.scratch.host(), worker),
+            .width = across_.span(kMostWindows)};
   }
 
   const ConvLoops loops_;
+  const bool has_byte_dot_;
   IntegerResults results_;
   PatchAxis down_;
   PatchAxis across_;
 
-  std::vector<int32_t> taps_;  // Their offsets in a plane.
-  int64_t plane_width_ = 0;
   int64_t channels_ = 0;
   int64_t strips_ = 0;
   int64_t items_ = 0;
   int workers_ = 1;
-  gemm::ScratchPart<float> plane_;
-  gemm::ScratchPart<float> weights_;
-  gemm::ScratchPart<int32_t> windows_;
+  gemm::ScratchPart<int32_t> weights_;
+  gemm::ScratchPart<int32_t> stacks_;
+  gemm::ScratchPart<const uint8_t*> lines_;
   gemm::ScratchPart<int32_t> sums_;
   gemm::ScratchPart<std::byte> results_scratch_;
 };
