@@ -247,6 +247,13 @@ def test_a_quantised_activation_is_one_lookup(dtype):
     n.check([CONV, "byte_lookup"])
 
 
+def test_a_lookup_leaves_the_rest_of_its_map():
+    n = Network(np.uint8, 1, 8, 9, 9)
+    y = n.rounded(n.node("HardSwish", n.real("x")), 0.013, 30)
+    n.node("Mul", y, random(8, 1, 1))
+    n.check(["byte_lookup", "map"])
+
+
 def test_scales_for_each_input_channel_convolve_as_floats():
     n = Network(np.uint8, 1, 8, 9, 9)
     w, scales, zeros = n.filter((8, 8, 1, 1))

@@ -14,7 +14,7 @@ void fuse_integer_convs(ir::Module& module);
 // pools, and cancels it against an equal DequantizeLinear.
 void quantize_early(ir::Module& module);
 
-// Makes a table of a long Map from one 8-bit tensor to another, on the CPU.
+// Makes a table of a long part of a Map from one 8-bit tensor to another, on the CPU.
 void tabulate_byte_maps(ir::Module& module);
 
 }  // namespace oarlock::passes
