@@ -82,6 +82,11 @@ TEST(Attention, StepsWithEveryLengthOfHistory) {
   }
 }
 
+TEST(Attention, KeysThatLieAPageApart) {
+  Random random(8);
+  EXPECT_TRUE(matches_everywhere(attention(0.03), random_inputs(random, {1, 1, 1, 9, 7, 1024, 4})));
+}
+
 TEST(Attention, MasksRepeatAlongTheBatch) {
   Random random(5);
   Operation op = attention(0.3);

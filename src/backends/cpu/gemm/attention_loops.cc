@@ -60,14 +60,14 @@ HWY_INLINE V WeightOf(V gap) {
 #endif
 }
 
-// Adds the outer product of a column of scalars and a row of a strip.
+// Adds the outer product of element `at` of the rows and a row of a strip.
 template <int kRows, int kVectors>
-HWY_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const float* column,
-                                  int64_t stride, const float* row) {
+HWY_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const float* (&rows)[kRows],
+                                  int64_t at, const float* row) {
   Floats right[kVectors];
   OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) right[v] = LoadFloats(row + v * kLanes);
   OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
-    const Floats left = Splat(column[r * stride]);
+    const Floats left = Splat(rows[r][at]);
     OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) add_product(sums[r][v], left, right[v]);
   }
 }
@@ -76,28 +76,31 @@ HWY_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const float* 
 template <int kRows, int kVectors>
 HWY_INLINE void add_products(Floats (&sums)[kRows][kVectors], const Matrix left, const float* right,
                              int64_t depth, Wanted& wanted) {
-  constexpr int kUnroll = 4;
   constexpr int64_t kColumns = kVectors * kLanes;
   Wanted::Run run = wanted.current;
   if (run.steps == 0 && wanted.taken < wanted.count) run = wanted.runs[wanted.taken++];
-  const float* column = left.data;
+  const float* rows[kRows];
+  OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) rows[r] = left.from(r, 0).data;
+  int64_t at = 0;
   const float* const end = right + depth * kColumns;
-  for (const float* whole = end - depth % kUnroll * kColumns; right != whole;) {
+  for (const float* whole = end - depth % 4 * kColumns; right != whole;) {
     if (run.steps != 0) {
       __builtin_prefetch(reinterpret_cast<const void*>(run.address), 0, 2);
       __builtin_prefetch(reinterpret_cast<const void*>(run.address + Wanted::kBytes / 2), 0, 2);
       run.address += run.stride;
       --run.steps;
     }
-    OARLOCK_UNROLLED for (int i = 0; i < kUnroll; ++i) {
-      add_outer_product(sums, column, left.row_stride, right);
-      column += left.column_stride;
-      right += kColumns;
+    OARLOCK_UNROLLED for (int i = 0; i < 4; ++i) {
+      add_outer_product(sums, rows, at + i * left.column_stride, right + i * kColumns);
     }
+    at += 4 * left.column_stride;
+    // Otherwise GCC keeps an address for each element of the four columns, and spills them.
+    asm("" : "+r"(at));
+    right += 4 * kColumns;
   }
   wanted.current = run;
-  for (; right != end; column += left.column_stride, right += kColumns) {
-    add_outer_product(sums, column, left.row_stride, right);
+  for (; right != end; at += left.column_stride, right += kColumns) {
+    add_outer_product(sums, rows, at, right);
   }
 }
 
