@@ -30,12 +30,13 @@ FinePartition::FinePartition(const ProductSize& size, const MicroKernels& kernel
     const int64_t deepest = blocking.left_floats / std::max(4 * TallTile::kColumns, block_rows());
     blocking.depth = std::max(blocking.depth, deepest / kPanel * kPanel);
   }
-  if (workers() == 1) return;
+  // A lone tile of rows waits for memory, which favours long streams.
+  if (workers() == 1 || block_rows() <= kernels_.tile_rows) return;
   const int64_t depth = std::max<int64_t>(size.depth, 1);
   const int64_t columns = block_rows() * depth <= blocking.left_floats
                               ? blocking.chunk_floats / std::min(depth, blocking.depth)
                               : kRefetchColumns;
-  const int64_t strip = strip_columns();
+  const int64_t strip = kernels_.tile_columns;
   const int64_t strips = ceil_div(coarse_.block(0).columns, strip);
   pieces_ = std::max<int64_t>(ceil_div(strips, std::max<int64_t>(columns / strip, 1)), 1);
 }
@@ -43,7 +44,7 @@ FinePartition::FinePartition(const ProductSize& size, const MicroKernels& kernel
 Block FinePartition::block(int64_t index) const {
   if (pieces_ == 1) return coarse_.block(index);
   Block block = coarse_.block(index / pieces_);
-  const int64_t strip = strip_columns();
+  const int64_t strip = kernels_.tile_columns;
   const auto start_of = [&, columns = block.columns](int64_t piece) {
     return std::min(piece * ceil_div(columns, strip) / pieces_ * strip, columns);
   };
@@ -51,11 +52,6 @@ Block FinePartition::block(int64_t index) const {
   block.column += start;
   block.columns = start_of(index % pieces_ + 1) - start;
   return block;
-}
-
-// Fewer rows than a tile has leave room for more columns.
-int64_t FinePartition::strip_columns() const {
-  return block_rows() < kernels_.tile_rows ? 4 * kPanel : kernels_.tile_columns;
 }
 
 }  // namespace oarlock::cpu::gemm

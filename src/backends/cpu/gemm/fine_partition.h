@@ -25,8 +25,6 @@ class FinePartition {
   Block block(int64_t index) const;
 
  private:
-  int64_t strip_columns() const;
-
   MicroKernels kernels_{};
   Partition coarse_;
   int64_t pieces_ = 1;  // Of each coarse block.
