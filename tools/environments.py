@@ -37,8 +37,12 @@ class Environment:
         return python
 
     def variables(self) -> dict[str, str]:
-        # Otherwise a wheel may load the system's libstdc++, which is too old for conda's PyTorch.
-        return os.environ | {"LD_LIBRARY_PATH": str(self.folder / "lib")}
+        return os.environ | {
+            # Otherwise a wheel may load the system's libstdc++, too old for conda's PyTorch.
+            "LD_LIBRARY_PATH": str(self.folder / "lib"),
+            # Modules are compiled on first use, since few of them are ever imported.
+            "PYTHONDONTWRITEBYTECODE": "",
+        }
 
     def _create(self, torch: list[str]) -> None:
         if torch and shutil.which("micromamba"):
