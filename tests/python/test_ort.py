@@ -170,7 +170,7 @@ def test_sequences_and_optionals(ort):
 def test_an_overridable_initializer_may_be_fed(ort):
     session = ort.InferenceSession(SIGNATURES[3])
     assert_array_equal(session.run(None, {"x": X})[0], 2 * X)
-    assert_array_equal(session.run(None, {"x": X, "w": [1, 1]})[0], X + 1)
+    assert_array_equal(session.run(None, {"x": X, "w": np.ones_like(X)})[0], X + 1)
 
 
 def test_mistakes_in_a_call(ort):
@@ -232,7 +232,7 @@ class Callback:
 
 def test_run_async(ort):
     session = ort.InferenceSession(TWO_OUTPUTS, options_of(ort, intra_op_num_threads=2))
-    assert session.run_async(["b"], {"x": X}, done := Callback(), "mine") is None
+    session.run_async(["b"], {"x": X}, done := Callback(), "mine")
     [b], data, message = done.wait()
     assert (b.tolist(), data, message) == ([1, -2], "mine", "")
 

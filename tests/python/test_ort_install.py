@@ -28,6 +28,7 @@ assert onnxruntime is oarlock.ort and InferenceSession is oarlock.ort.InferenceS
 assert state.NoSuchFile is NoSuchFile and issubclass(NoSuchFile, oarlock.Error)
 assert importlib.util.find_spec("onnxruntime") is not None
 assert importlib.util.find_spec("onnxruntime.training") is None
+assert not hasattr(onnxruntime, "training")
 assert importlib.metadata.version("onnxruntime").startswith("1.")
 assert "onnxruntime_pybind11_state" not in open("/proc/self/maps").read()
 """
@@ -64,7 +65,8 @@ def test_imports_beside_onnx_runtime_whose_tools_still_work(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     run_python(f"""{IMPORTS}
 import logging
-from onnxruntime.quantization import CalibrationDataReader, quantize_static
+from onnxruntime import quantization
+from onnxruntime.quantization import CalibrationDataReader
 
 class Samples(CalibrationDataReader):
     feeds = iter([{{"x": random(50, 64)}}])
@@ -73,7 +75,7 @@ class Samples(CalibrationDataReader):
 
 logging.disable(logging.WARNING)
 open("model.onnx", "wb").write(MLP)
-quantize_static("model.onnx", "small.onnx", Samples())
+quantization.quantize_static("model.onnx", "small.onnx", Samples())
 [y] = InferenceSession("small.onnx").run(None, {{"x": random(50, 64)}})
 assert 0 < abs(y - mlp(random(50, 64))).max() < 0.2
 """)

@@ -4,6 +4,8 @@ import oarlock.ort as onnxruntime  # In your own code
 oarlock.ort.install()              # For libraries, before they are imported
 """
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from oarlock.ort import capi as capi
 from oarlock.ort._binding import IOBinding
 from oarlock.ort._enums import (
@@ -14,6 +16,7 @@ from oarlock.ort._enums import (
     OrtMemType,
 )
 from oarlock.ort._header import ModelMetadata
+from oarlock.ort._install import import_tool as _import_tool
 from oarlock.ort._install import install
 from oarlock.ort._options import RunOptions, SessionOptions
 from oarlock.ort._process import (
@@ -74,3 +77,6 @@ __all__ = [
     "set_global_thread_pool_sizes",
     "set_seed",
 ]
+
+if not _TYPE_CHECKING:
+    __getattr__ = _import_tool

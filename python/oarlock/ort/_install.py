@@ -3,7 +3,9 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -45,6 +47,14 @@ def install() -> None:
     position, real_folders = _find_real_package()
     sys.path.insert(position, _STAND_IN_FOLDER)
     sys.meta_path.insert(0, _Finder(real_folders))
+
+
+def import_tool(name: str) -> ModuleType:
+    """For `from onnxruntime import quantization`, which would look in this package's folder."""
+    is_installed = sys.modules.get(_NAME) is sys.modules["oarlock.ort"]
+    if is_installed and name.isidentifier() and name[0] != "_" and find_spec(f"{_NAME}.{name}"):
+        return import_module(f"{_NAME}.{name}")
+    raise AttributeError(f"oarlock.ort, which stands in for ONNX Runtime, has no {name!r}")
 
 
 def _find_real_package() -> tuple[int, list[str]]:

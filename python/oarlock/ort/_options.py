@@ -10,10 +10,6 @@ from oarlock.ort._enums import ExecutionMode, ExecutionOrder, GraphOptimizationL
 from oarlock.ort._values import OrtValue
 
 
-def _table() -> Any:
-    return field(default_factory=dict, init=False, repr=False)
-
-
 def _look_up(config: dict[str, str], key: str) -> str:
     if key not in config:
         raise RuntimeError(f"there is no configuration entry {key!r}")
@@ -42,13 +38,13 @@ class SessionOptions:
     log_verbosity_level: int = 0
     logid: str = ""
 
-    _config: dict[str, str] = _table()
-    _providers: dict[str, Mapping[str, str]] = _table()
-    _sizes_by_name: dict[str, int] = _table()
-    _sizes_by_denotation: dict[str, int] = _table()
-    _initializers: dict[str, OrtValue] = _table()
-    _external_values: dict[str, OrtValue] = _table()
-    _external_files: dict[str, memoryview] = _table()
+    _config: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+    _providers: dict[str, Mapping[str, str]] = field(default_factory=dict, init=False, repr=False)
+    _sizes_by_name: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+    _sizes_by_denotation: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+    _initializers: dict[str, OrtValue] = field(default_factory=dict, init=False, repr=False)
+    _external_values: dict[str, OrtValue] = field(default_factory=dict, init=False, repr=False)
+    _external_files: dict[str, memoryview] = field(default_factory=dict, init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str, /) -> None:
         self._config[key] = value
@@ -106,7 +102,7 @@ class RunOptions:
     log_verbosity_level: int = 0
     logid: str = ""
 
-    _config: dict[str, str] = _table()
+    _config: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _terminate: bool = field(default=False, init=False, repr=False)
     # What stops each of the runs under way.
     _stops: set[Callable[[], object]] = field(default_factory=set, init=False, repr=False)

@@ -100,7 +100,7 @@ class NodeArg:
 
     @property
     def shape(self) -> list[Size]:
-        """Sizes, names of symbols, and None for a size without one. Empty if the rank is unknown."""
+        """Sizes, names of symbols, and None for a size without one. Empty for an unknown rank."""
         return list(self._shape or ())
 
     def __repr__(self) -> str:
