@@ -10,7 +10,7 @@ packages=(
   libhwy-dev libprotozero-dev libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev
   libre2-dev libgtest-dev libgmock-dev libbenchmark-dev libtbb-dev zlib1g-dev
   libasio-dev libssl-dev opencl-c-headers ocl-icd-libopencl1 pocl-opencl-icd libclblast-dev
-  python3-dev python3-venv "${@:2}"
+  python3-dev python3-venv iproute2 "${@:2}"
 )
 
 install_packages() {

@@ -1,6 +1,6 @@
 """Between the columns of a table and a model's feeds and results."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,8 @@ def to_feeds(
         if column in batch:
             feeds[value.name] = _to_feed(np.asarray(batch[column]), column, value)
         elif value.name in columns or not value.type.startswith("optional"):
-            known = ", ".join(map(repr, batch))
             raise InputError(
-                f"the input {value.name!r} needs a column {column!r}, but there are only {known}; "
+                f"the input {value.name!r} {_explain_absent(column, batch)}; "
                 f"name another with inputs={{{value.name!r}: COLUMN}}"
             )
     return feeds
@@ -41,11 +40,22 @@ def to_columns(results: Columns, columns: Mapping[str, str], rows: int) -> dict[
     return {column: results[name] for name, column in columns.items()}
 
 
+def select(batch: Columns, names: Collection[str]) -> dict[str, Any]:
+    for name in names:
+        if name not in batch:
+            raise InputError(f"keep= {_explain_absent(name, batch)}")
+    return {name: batch[name] for name in names}
+
+
 def check_names(role: str, names: Iterable[str], values: Iterable[ValueInfo]) -> None:
     known = [value.name for value in values]
     for name in names:
         if name not in known:
             raise InputError(explain_unknown(role, name, known))
+
+
+def _explain_absent(column: str, batch: Columns) -> str:
+    return f"needs a column {column!r}, but there are only {', '.join(map(repr, batch))}"
 
 
 def _to_feed(array: np.ndarray[Any, Any], column: str, value: ValueInfo) -> np.ndarray[Any, Any]:

@@ -1,4 +1,4 @@
-"""Batch inference on a Ray cluster. It needs the extra: `pip install oarlock[ray]`.
+"""Batch inference on a Ray cluster. It needs the extra: `pip install 'oarlock[ray]'`.
 
 model = oarlock.ray.share("model.onnx")
 dataset.map_batches(oarlock.ray.Predictor, fn_constructor_args=[model], batch_size=64, num_cpus=4)
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock._columns import Columns, check_names, to_columns, to_feeds
+from oarlock._columns import Columns, check_names, select, to_columns, to_feeds
 from oarlock._feeds import to_names
 from oarlock._machine_files import MachineFile
 from oarlock._program import Model, Program, compile, load_if_saved
@@ -105,7 +105,7 @@ class Predictor:
         results = self.session.run(feeds, list(self._output_columns))
         fed = {self._input_columns.get(name, name) for name in feeds}
         keep = [name for name in batch if name not in fed] if self._keep is None else self._keep
-        return {**{name: batch[name] for name in keep}, **self.postprocess(results, feeds, batch)}
+        return {**select(batch, keep), **self.postprocess(results, feeds, batch)}
 
 
 def _assigned_cpus() -> int | None:
