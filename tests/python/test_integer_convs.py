@@ -1,6 +1,9 @@
 """Quantised convolutional networks stay in 8 bits from layer to layer, and keep their meaning."""
 
+import os
+
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
@@ -10,6 +13,7 @@ from models import build, random
 from operator_check import by_ort
 from saved_files import reloaded
 
+GPU = os.environ.get("OARLOCK_TEST_DEVICE", "opencl:0")
 BYTES = [np.uint8, np.int8]
 CONV = "integer_conv"
 # Kernels that only bring the input and the output into another order.
@@ -259,6 +263,32 @@ def test_scales_for_each_input_channel_convolve_as_floats():
     w, scales, zeros = n.filter((8, 8, 1, 1))
     n.node("Conv", n.real("x"), n.node("DequantizeLinear", w, scales, zeros, axis=1))
     n.check(["map", "conv"])
+
+
+def inverted_bottleneck():
+    n = Network(np.uint8, 1, 16, 8, 8)
+    x = n.real("x")
+    wide = n.rounded(n.conv(x, (32, 16, 3, 3), pads=[1] * 4), 0.017, 0)
+    wide = n.rounded(n.conv(wide, (32, 1, 3, 3), group=32, pads=[1] * 4), 0.013, 0)
+    n.quantized(n.node("Add", x, n.rounded(n.conv(wide, (16, 32, 1, 1)), 0.019)), 0.031)
+    return n
+
+
+def test_one_compilation_serves_every_size():
+    n = inverted_bottleneck()
+    model = onnx.load_from_string(n.model())
+    for axis, name in [(0, "batch"), (2, "height"), (3, "width")]:
+        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
+    session = oarlock.Session(model.SerializeToString(), device=DEVICE)
+    for batch, height, width in [(1, 8, 8), (3, 1, 1), (2, 37, 45), (1, 2, 450), (1, 8, 8)]:
+        feeds = {"x": n.codes(np.uint8, (batch, 16, height, width))}
+        assert_near(*session.run(feeds).values(), *by_ort(model.SerializeToString(), feeds))
+
+
+def test_a_gpu_runs_a_quantised_block_by_itself():
+    n = inverted_bottleneck()
+    program = reloaded(oarlock.compile(n.model(), device=GPU, strict=True))
+    assert_near(*oarlock.Session(program).run(n.feeds).values(), *by_ort(n.model(), n.feeds))
 
 
 def test_weights_and_their_scales_can_be_updated():
