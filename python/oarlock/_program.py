@@ -73,7 +73,8 @@ class Program:
         errors = {}
         if feeds is not None:
             source = self._native.file_contents() or self._source
-            exact = Session(compile(source, **self._options | {"quantize": None})).run(feeds)
+            options: dict[str, Any] = self._options | {"quantize": None}
+            exact = Session(compile(source, **options)).run(feeds)
             errors = {
                 name: error_of(y, exact[name]) for name, y in Session(self).run(feeds).items()
             }
