@@ -22,6 +22,7 @@ constexpr int64_t kMostDotRows = 4;
 constexpr int64_t kMostDotColumns = 4;
 // How far a lone tile of rows fetches ahead in each panel.
 constexpr int64_t kStreamAheadBytes = 2048;
+constexpr int64_t kEightStreamsAheadBytes = 768;
 // The rest of the epilogue waits for this many results, to spread the cost of a call.
 constexpr int64_t kEpilogueBatch = 4096;
 
@@ -110,13 +111,21 @@ class BlockMultiplier {
                      unit);
   }
 
+  Prefetch lone_tile_prefetch() const {
+    // With AVX-512 a lone row reads eight panels, which is more than the processor keeps up with.
+    const bool may_stay_cached = depth_ * p_.columns <= kernels_.blocking.left_floats;
+    if (p_.rows == 1 && kernels_.lanes == 16 && !may_stay_cached)
+      return {kEightStreamsAheadBytes, kLineBytes, 4};
+    // Fewer panels read abreast arrive sooner if the processor is left to fetch them.
+    const bool abreast = p_.rows == 1 || kernels_.tile_columns > kPanel;
+    return abreast ? Prefetch{} : Prefetch{kStreamAheadBytes, kLineBytes, 4};
+  }
+
   void packed(const Slice& slice) {
     const int64_t end = slice.start + slice.depth();
     if (tiles_ == 1) {
-      // Several panels read abreast arrive sooner if the processor is left to fetch them.
-      const bool abreast = p_.rows == 1 || kernels_.tile_columns > kPanel;
       return multiply_chunk(slice, p_.packed.from(slice.start, 0), 0, p_.columns,
-                            abreast ? Prefetch{} : Prefetch{kStreamAheadBytes, kLineBytes, 4});
+                            lone_tile_prefetch());
     }
     // Four rows of a panel are four lines, and each tile fetches its share of them.
     const int64_t count = ceil_div(4, tiles_);

@@ -125,17 +125,26 @@ double spin(int64_t rounds) {
   return 2.0 * kLanes * kSums * static_cast<double>(rounds);
 }
 
-constexpr MicroKernels kMicroKernels{
-    .lanes = kLanes,
-    .tile_rows = kTileRows,
-    .tile_columns = panels_for(kTileRows) * kPanel,
-    .multiply = multiply < kLanes == TallTile::kLanes ? TallTile::kRows : kTileRows >,
-    .dot = dot,
-    .depthwise = depthwise,
-    .pack_adjacent_columns = pack_adjacent_columns,
-    .store = store_block,
-    .scale = scale,
-    .spin = spin};
+void multiply_tile(const Rows& a, const Panels& b, const Target& c, int64_t rows, int64_t columns,
+                   const Prefetch& prefetch) {
+  // On Ice Lake, eight streams draw a tenth more from memory than four.
+  if constexpr (kLanes == 16) {
+    if (rows == 1) return multiply_rows<1, 8>(a, b, c, 0, columns, prefetch);
+  }
+  constexpr int kMostRows = kLanes == TallTile::kLanes ? TallTile::kRows : kTileRows;
+  multiply<kMostRows>(a, b, c, rows, columns, prefetch);
+}
+
+constexpr MicroKernels kMicroKernels{.lanes = kLanes,
+                                     .tile_rows = kTileRows,
+                                     .tile_columns = panels_for(kTileRows) * kPanel,
+                                     .multiply = multiply_tile,
+                                     .dot = dot,
+                                     .depthwise = depthwise,
+                                     .pack_adjacent_columns = pack_adjacent_columns,
+                                     .store = store_block,
+                                     .scale = scale,
+                                     .spin = spin};
 
 }  // namespace
 }  // namespace oarlock::cpu::gemm::HWY_NAMESPACE

@@ -12,6 +12,8 @@ namespace {
 // In vector operations, of which a core does some five thousand in a microsecond.
 constexpr double kWorthSharing = 40e3;
 constexpr double kLongestBlock = 32e6;
+// These wait for memory, and so take far longer. With AVX-512 they read about 10 MB.
+constexpr double kLongestBlockOfOneRow = 1e6;
 
 // Enough for a thread that starts late, or runs slowly, to be helped out.
 constexpr int64_t kBlocksPerWorker = 4;
@@ -35,14 +37,17 @@ Partition::Partition(const ProductSize& size, const MicroKernels& kernels, int t
                             std::max(size.rows, kernels.tile_rows) *
                             ceil_div(size.columns, kernels.lanes) * (size.depth + 4);
   workers_ = workers_for(operations, threads);
-  const int64_t strip = size.rows < kernels.tile_rows ? 4 * kPanel : kernels.tile_columns;
+  // A lone row waits for memory, so even shares count for more than whole strips.
+  const int64_t few_rows_strip = size.rows == 1 ? kPanel : 4 * kPanel;
+  const int64_t strip = size.rows < kernels.tile_rows ? few_rows_strip : kernels.tile_columns;
   if (size.columns > strip) {
     const int64_t slice = std::clamp<int64_t>(size.depth, 1, kernels.blocking.depth);
     most_rows = std::min(most_rows, kernels.blocking.left_floats / slice);
   }
   columns_ = {size.columns, strip, ceil_div(size.columns, strip)};
   rows_ = {size.rows, 1, size.rows, ceil_div(size.rows, std::max(most_rows, kernels.tile_rows))};
-  const auto fewest_blocks = static_cast<int64_t>(operations / kLongestBlock);
+  const double longest = size.rows == 1 ? kLongestBlockOfOneRow : kLongestBlock;
+  const auto fewest_blocks = static_cast<int64_t>(operations / longest);
   if (workers_ > 1 || fewest_blocks > blocks()) choose_parts(kernels, fewest_blocks);
   if (blocks() == 1) workers_ = 1;
 }
@@ -52,10 +57,12 @@ void Partition::choose_parts(const MicroKernels& kernels, int64_t fewest_blocks)
   const int64_t fewest_row_parts = rows_.parts;
   const int64_t most_row_parts = std::max(fewest_row_parts, rows_.size / kernels.tile_rows);
   const int64_t fewest_rounds = ceil_div(std::max(fewest_blocks, blocks()), workers_);
+  // Each stream of a lone row takes a while to get going.
+  const int64_t choices = batch_ * rows_.size == 1 ? 1 : kBlocksPerWorker;
   double best = std::numeric_limits<double>::infinity();
   const auto consider = [&](int64_t row_parts) {
     if (row_parts > most_row_parts) return;
-    for (int64_t rounds = fewest_rounds; rounds < fewest_rounds + kBlocksPerWorker; ++rounds) {
+    for (int64_t rounds = fewest_rounds; rounds < fewest_rounds + choices; ++rounds) {
       const int64_t column_parts =
           std::clamp<int64_t>(rounds * workers_ / (batch_ * row_parts), 1, columns_.units);
       // Blocks that are too long to be stopped in time are a last resort.
