@@ -71,7 +71,7 @@ class BlockMultiplier {
     const int64_t slice_depth = kernels_.blocking.depth;
     const bool in_place = p_.a.table || p_.a.matrix.column_stride == 1;
     if (p_.columns <= kMostDotColumns && p_.a.depth >= kPanel && tiles_ > 1) {
-      for_each_slice(slice_depth, &BlockMultiplier::narrow);
+      for_each_slice(std::min(slice_depth, Blocking::kMostDepth), &BlockMultiplier::narrow);
     } else if (p_.packed.data) {
       // A lone tile uses nothing twice, so there is nothing to block for.
       for_each_slice(tiles_ == 1 && in_place ? depth_ : slice_depth, &BlockMultiplier::packed);
