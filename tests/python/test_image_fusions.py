@@ -1,4 +1,4 @@
-"""What lies between the convolutions of a network makes no more passes over an image than it must."""
+"""What lies between a network's convolutions makes no more passes over an image than it must."""
 
 from collections import Counter
 
@@ -93,3 +93,13 @@ def test_a_pointwise_convolution_assembles_its_input(body, shape):
 def test_only_channels_are_assembled():
     kernels = kernels_of("b = Concat<axis = 2>(a, a) y = Conv(b, of12)", "n, 3, h, w")
     assert (kernels["concat"], kernels["conv.assembled"]) == (1, 0)
+
+
+@pytest.mark.parametrize("outputs", [3, 20, 48, 196])
+def test_a_deep_pointwise_convolution_with_a_narrow_last_strip(outputs):
+    w = random(outputs, 1600, 1, 1)
+    model = parse("(float[1, 1600, 8, 8] x) => (y) { y = Conv(x, w) }", weights={"w": w})
+    x = random(1, 1600, 8, 8, seed=1)
+    expected = np.einsum("oc,nchw->nohw", w[:, :, 0, 0].astype(np.float64), x)
+    y = oarlock.Session(model).run({"x": x})["y"]
+    np.testing.assert_allclose(y, expected, atol=1e-5 * abs(expected).max())

@@ -7,8 +7,8 @@
 
 #include "backends/cpu/gemm/block_product.h"
 #include "backends/cpu/gemm/epilogue.h"
+#include "backends/cpu/gemm/fine_partition.h"
 #include "backends/cpu/gemm/gemm_kernel.h"
-#include "backends/cpu/gemm/partition.h"
 #include "backends/cpu/gemm/scratch.h"
 #include "backends/cpu/image_kernels.h"
 #include "backends/cpu/window_axes.h"
@@ -22,17 +22,19 @@ namespace {
 class PixelRows {
  public:
   void prepare(const Layout& layout, const Shape& image) {
-    axes_.clear();
+    axes_ = {Axis{1, 0}};
     const auto rank = static_cast<int>(image.size());
     for (int axis = rank - 2; axis >= 0; --axis) {
       const int64_t stride = broadcast_stride(layout, axis - rank);
-      if (!axes_.empty() && stride == axes_.back().size * axes_.back().stride) {
-        axes_.back().size *= image[axis];
+      Axis& inner = axes_.back();
+      if (inner.size == 1) {
+        inner = {image[axis], stride};
+      } else if (stride == inner.size * inner.stride) {
+        inner.size *= image[axis];
       } else if (image[axis] > 1) {
         axes_.push_back({image[axis], stride});
       }
     }
-    if (axes_.empty()) axes_.push_back({1, 0});
     channel_stride_ = broadcast_stride(layout, -1);
   }
 
@@ -62,7 +64,7 @@ class AssembledConvKernel final : public GemmKernel {
   AssembledConvKernel(const KernelRequest& request, Isa isa)
       : GemmKernel(isa),
         inputs_(request.op.attributes),
-        epilogue_({request.op, for_epilogue(request.inputs), request.outputs}, isa),
+        epilogue_(request, isa, inputs_.first_extra),
         sources_(inputs_.first_extra) {
     if (request.op.attributes.has("prologue"))
       prologue_.emplace(request.op.attributes.program("prologue"), isa);
@@ -73,10 +75,11 @@ class AssembledConvKernel final : public GemmKernel {
   KernelPlan prepare(const KernelShapes& shapes) override {
     const Layout& output = shapes.outputs[0];
     size_ = {1, output.count(0, output.rank() - 1), output.dim(-1), shapes.inputs[0].dim(1)};
-    epilogue_.prepare({for_epilogue(shapes.inputs), shapes.outputs, {}});
+    epilogue_.prepare(shapes);
     for (int i = kFirstPart; i < inputs_.first_extra; ++i)
       sources_[i].prepare(shapes.inputs[i], output.shape);
     partition_ = Partition(size_, kernels_, shapes.threads);
+    block_kernels_ = with_best_tile(kernels_, partition_.block_rows(), partition_.block(0).columns);
     slice_depth_ =
         round_up(ceil_div(size_.depth, ceil_div(size_.depth, kernels_.blocking.depth)), kPanel);
     // An odd number of cache lines keeps the rows out of each other's sets.
@@ -93,8 +96,7 @@ class AssembledConvKernel final : public GemmKernel {
   }
 
   void run(const KernelArgs& args) override {
-    epilogue_.bind(
-        {args.shapes, for_epilogue(args.inputs), args.outputs, {}, args.parallel, args.strings});
+    epilogue_.bind(args);
     for (int worker = 0; worker < partition_.workers(); ++worker)
       *held_row_.in(scratch_of(args), worker) = -1;
     for_each_tile(
@@ -105,11 +107,6 @@ class AssembledConvKernel final : public GemmKernel {
  private:
   static constexpr int kFirstPart = prim::AssembledInputs::kFirstPart;
 
-  // An Epilogue expects its extras after two other inputs.
-  template <class T>
-  std::span<T> for_epilogue(std::span<T> inputs) const {
-    return inputs.subspan(inputs_.first_extra - 2);
-  }
   int operand_count() const { return 1 + inputs_.first_extra - inputs_.first_operand; }
 
   void convolve(const KernelArgs& args, const Block& block, int worker) const {
@@ -134,7 +131,7 @@ class AssembledConvKernel final : public GemmKernel {
         product.epilogue = nullptr;
         product.next = weights.from(slice.end, block.column).data;
       }
-      multiply_block(kernels_, product);
+      multiply_block(block_kernels_, product);
     }
   }
 
@@ -175,6 +172,7 @@ class AssembledConvKernel final : public GemmKernel {
 
   ProductSize size_;
   Partition partition_;
+  MicroKernels block_kernels_{};
   int64_t slice_depth_ = 0;
   int64_t pixel_stride_ = 0;
 

@@ -1,9 +1,9 @@
 // A convolution as a product of its windows, read in place, and its weights.
 #include "backends/cpu/gemm/block_product.h"
 #include "backends/cpu/gemm/epilogue.h"
+#include "backends/cpu/gemm/fine_partition.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/gemm/gemm_kernel.h"
-#include "backends/cpu/gemm/partition.h"
 #include "backends/cpu/gemm/patch_convs.h"
 #include "backends/cpu/gemm/windows.h"
 
@@ -42,9 +42,9 @@ class ConvKernel final : public GemmKernel {
       windows_.prepare(shapes, outputs_, outputs_, Windows::Use::kDepthwise);
       size_ = {groups_, rows, outputs_ / groups_, windows_.depth() / outputs_};
       // Each of its operations loads a vector, and counts as three.
-      partition_ = Partition({1, rows, kPanel, 3 * ceil_div(windows_.depth(), kPanel)}, kernels_,
-                             shapes.threads,
-                             std::min(windows_.most_rows(), kDepthwiseBlockFloats / outputs_));
+      partition_ = FinePartition({1, rows, kPanel, 3 * ceil_div(windows_.depth(), kPanel)},
+                                 kernels_, shapes.threads, false,
+                                 std::min(windows_.most_rows(), kDepthwiseBlockFloats / outputs_));
       spread_ = scratch.add<float>(outputs_ == channels_ ? 0 : input.count() * size_.columns);
     } else {
       windows_.prepare(shapes, channels_, channels_ / groups_, Windows::Use::kProduct);
@@ -53,8 +53,9 @@ class ConvKernel final : public GemmKernel {
       joins_groups_ = groups_ > 1 && size_.columns <= 4 * kPanel && rows >= 8 * kernels_.tile_rows;
       const ProductSize joined{1, rows, kPanel,
                                size_.depth * groups_ * ceil_div(size_.columns, kPanel)};
-      partition_ = Partition(joins_groups_ ? joined : size_, kernels_, shapes.threads,
-                             std::min(windows_.most_rows(), Partition::kMostRows));
+      partition_ = FinePartition(joins_groups_ ? joined : size_, kernels_, shapes.threads,
+                                 packed_ && !joins_groups_,
+                                 std::min(windows_.most_rows(), Partition::kMostRows));
       right_scratch_ = scratch.add<float>(
           packed_ ? 0 : right_scratch_floats(size_.depth, size_.columns), partition_.workers());
     }
@@ -91,6 +92,7 @@ class ConvKernel final : public GemmKernel {
   }
 
   void convolve(const Block& block, std::byte* scratch, int worker) const {
+    if (block.columns == 0) return;
     const Rows windows = windows_.rows(input_, block.row, block.rows, scratch, worker);
     if (depthwise_) {
       const Target c = epilogue_.target().from(block.row, 0);
@@ -124,7 +126,7 @@ class ConvKernel final : public GemmKernel {
     } else {
       product.b = {weights_ + column, outputs_};
     }
-    multiply_block(kernels_, product);
+    multiply_block(partition_.kernels(), product);
   }
 
   Epilogue epilogue_;
@@ -137,7 +139,7 @@ class ConvKernel final : public GemmKernel {
   bool depthwise_ = false;
   bool joins_groups_ = false;
   ProductSize size_;  // A batch of groups.
-  Partition partition_;
+  FinePartition partition_;
   ScratchPart<float> spread_;
   ScratchPart<float> right_scratch_;
   ScratchPart<std::byte> epilogue_scratch_;

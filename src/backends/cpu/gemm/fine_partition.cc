@@ -11,21 +11,29 @@ constexpr int64_t kRefetchColumns = 192;
 
 bool suits_tall_tile(int64_t rows, int64_t columns, const MicroKernels& kernels) {
   if (kernels.lanes != TallTile::kLanes || columns == 0) return false;
-  // A narrow last strip is slow, so it must be one of several.
+  // A narrow last strip is slow, so it must be one of several, or the only one.
   return ceil_div(rows, ceil_div(rows, TallTile::kRows)) > kernels.tile_rows &&
-         (columns % TallTile::kColumns == 0 || columns > 4 * TallTile::kColumns);
+         (columns < TallTile::kColumns || columns % TallTile::kColumns == 0 ||
+          columns > 4 * TallTile::kColumns);
 }
 
 }  // namespace
 
+MicroKernels with_best_tile(MicroKernels kernels, int64_t rows, int64_t columns) {
+  if (suits_tall_tile(rows, columns, kernels)) {
+    kernels.tile_rows = TallTile::kRows;
+    kernels.tile_columns = TallTile::kColumns;
+  }
+  return kernels;
+}
+
 FinePartition::FinePartition(const ProductSize& size, const MicroKernels& kernels, int threads,
-                             bool in_place)
-    : kernels_(kernels), coarse_(size, kernels, threads) {
+                             bool in_place, int64_t most_rows)
+    : kernels_(kernels), coarse_(size, kernels, threads, most_rows) {
   if (!in_place || coarse_.blocks() == 0) return;
+  kernels_ = with_best_tile(kernels, block_rows(), coarse_.block(0).columns);
   Blocking& blocking = kernels_.blocking;
-  if (suits_tall_tile(block_rows(), coarse_.block(0).columns, kernels)) {
-    kernels_.tile_rows = TallTile::kRows;
-    kernels_.tile_columns = TallTile::kColumns;
+  if (kernels_.tile_rows > kernels.tile_rows) {
     // A strip flushes the first cache anyway, so it may as well take an eighth of the second.
     const int64_t deepest = blocking.left_floats / std::max(4 * TallTile::kColumns, block_rows());
     blocking.depth = std::max(blocking.depth, deepest / kPanel * kPanel);

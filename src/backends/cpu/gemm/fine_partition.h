@@ -9,11 +9,15 @@
 
 namespace oarlock::cpu::gemm {
 
+// The kernels, with the register tile that suits a block of this size whose right side is packed.
+MicroKernels with_best_tile(MicroKernels kernels, int64_t rows, int64_t columns);
+
 class FinePartition {
  public:
   FinePartition() = default;
   // Unless the operands are `in_place`, this is a plain Partition with the same kernels.
-  FinePartition(const ProductSize& size, const MicroKernels& kernels, int threads, bool in_place);
+  FinePartition(const ProductSize& size, const MicroKernels& kernels, int threads, bool in_place,
+                int64_t most_rows = Partition::kMostRows);
 
   // To multiply the blocks with. Their slices may be too deep for operands that need scratch.
   const MicroKernels& kernels() const { return kernels_; }

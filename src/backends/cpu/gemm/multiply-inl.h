@@ -88,19 +88,27 @@ HWY_INLINE void prefetch_target(const Target& c, int64_t column) {
 }
 
 // The columns [column, end), kVectors vectors at a time. Only the last panel may be partial.
-template <int kRows, int kVectors>
+// kPacked promises a packed right side and one line to fetch, which leaves registers for all the
+// addresses.
+template <int kRows, int kVectors, bool kPacked = false>
 HWY_NOINLINE void multiply_strips(const Rows& a, const Panels& b, const Target& c, int64_t column,
                                   int64_t end, const Prefetch& prefetch) {
+  if constexpr (!kPacked && kRows >= kTileRows - 1) {
+    if (b.row_stride == kPanel && prefetch.count <= 1)
+      return multiply_strips<kRows, kVectors, true>(a, b, c, column, end, prefetch);
+  }
   constexpr int kPanels = (kVectors + kPanelVectors - 1) / kPanelVectors;
   constexpr int kColumns = kVectors * kLanes;
   const int64_t panel_stride = b.panel_stride;
-  const int64_t row_stride = b.row_stride;
+  const int64_t row_stride = kPacked ? kPanel : b.row_stride;
   const int64_t depth = a.depth;
   for (; column < end; column += kColumns) {
     Floats sums[kRows][kVectors];
     clear_tile(sums);
     if (prefetch.target) prefetch_target<kRows, kPanels>(c, column);
     const int64_t left_ahead = column == 0 ? prefetch.left_ahead : 0;
+    // The left side is fetched once for each of its cache lines, or never.
+    const int64_t within_line = left_ahead != 0 ? kPanel - 1 : 0;
     const float* right = b.from(0, column).data;
     uintptr_t fetch = reinterpret_cast<uintptr_t>(right) + prefetch.ahead;
     for (int64_t segment = 0; segment < a.segments; ++segment) {
@@ -112,10 +120,10 @@ HWY_NOINLINE void multiply_strips(const Rows& a, const Panels& b, const Target& 
       OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) left[r] = a.run(r, segment);
       int64_t k = 0;
       for (; k + 4 <= depth; k += 4) {
-        for (int64_t i = prefetch.count; i > 0; --i, fetch += prefetch.step) {
+        for (int64_t i = kPacked ? 1 : prefetch.count; i > 0; --i, fetch += prefetch.step) {
           prefetch_panels<kPanels>(fetch, panel_stride);
         }
-        if (left_ahead != 0) {
+        if ((k & within_line) == 4) {
           OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) prefetch_line(left[r], k + left_ahead);
         }
         OARLOCK_UNROLLED for (int i = 0; i < 4; ++i, right += row_stride) {
