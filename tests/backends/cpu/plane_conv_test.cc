@@ -43,6 +43,18 @@ TEST(CpuPlaneConv, NarrowGroups) {
   }
 }
 
+TEST(CpuPlaneConv, WideWindowsInRunsOfEveryLength) {
+  Random random(5);
+  for (const int64_t taps : {4, 9, 13, 31}) {
+    for (const int64_t stride : {1, 2, 3}) {
+      const Conv conv{{1, 3, 50, 37}, 37, {2, taps}, {1, stride}, {1, 1}, {0, 4, 1, 2}, 37};
+      const std::vector inputs{random.tensor(kFloat, conv.input),
+                               interleaved_weights(random, conv)};
+      EXPECT_TRUE(matches_everywhere(conv.operation("interleaved"), inputs, conv.pads));
+    }
+  }
+}
+
 TEST(CpuPlaneConv, InfinityStaysWithinItsGroup) {
   Random random(2);
   for (const int64_t group : {1, 2, 4, 8}) {

@@ -12,6 +12,7 @@
 #include "backends/cpu/gemm/activation.h"
 #include "backends/cpu/gemm/block_product.h"
 #include "backends/cpu/gemm/epilogue.h"
+#include "backends/cpu/gemm/fine_partition.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/gemm/gemm_kernel.h"
 #include "backends/cpu/gemm/partition.h"
@@ -23,8 +24,8 @@ namespace oarlock::cpu {
 namespace gemm {
 namespace {
 
-// Input pixels: enough to be worth a step's calls, and few enough for the first-level cache.
-constexpr int64_t kStepPixels = 128;
+// Input pixels: enough to be worth a step's calls. A large first-level cache has room for more.
+constexpr int64_t kFewestStepPixels = 128;
 // An image up to this size is one step, and then all strips can use the same plane.
 constexpr int64_t kWholeImagePixels = 400;
 constexpr int64_t kTilesPerWorker = 4;
@@ -35,10 +36,10 @@ class PlaneConvKernel final : public GemmKernel {
  public:
   PlaneConvKernel(const KernelRequest& request, Isa isa)
       : GemmKernel(isa),
+        isa_(isa),
         routines_(plane_kernels(isa)),
         stages_(request.op),
-        epilogue_({request.op, request.inputs.subspan(stages_.first_extra - 2), request.outputs},
-                  isa),
+        epilogue_(request, isa, stages_.first_extra),
         planes_(request.op.attributes, routines_.strip),
         channels_(request.op.attributes.integer("channels")),
         group_(channels_ / request.op.attributes.integer("groups")),
@@ -60,7 +61,7 @@ class PlaneConvKernel final : public GemmKernel {
     outputs_ = output.dim(-1);
     rows_ = output.count(0, output.rank() - 1);
     filtered_stride_ = filtered_ ? round_up(channels_, routines_.strip / 2) : channels_;
-    epilogue_.prepare(from_last_stage(shapes));
+    epilogue_.prepare(shapes);
     planes_.prepare(shapes);
 
     const double per_channel =
@@ -72,8 +73,9 @@ class PlaneConvKernel final : public GemmKernel {
     workers_ = workers_for(flops / static_cast<double>(kernels_.lanes), shapes.threads);
     divide(input.dim(0) * planes_.bands());
     const int64_t narrowest = planes_.width() / planes_.bands();
-    slide_ = routines_.slider(group_, narrowest, routines_.strip);
-    slide_last_ = routines_.slider(group_, narrowest, channels_ - (strips_ - 1) * routines_.strip);
+    slide_ = choose_slider(isa_, group_, narrowest, routines_.strip);
+    slide_last_ =
+        choose_slider(isa_, group_, narrowest, channels_ - (strips_ - 1) * routines_.strip);
 
     ScratchLayout scratch;
     // The extra line keeps the planes out of each other's cache sets.
@@ -90,18 +92,20 @@ class PlaneConvKernel final : public GemmKernel {
     if (projects_steps_) {
       const int64_t step_rows = planes_.step_lines() * planes_.band_width();
       filtered_image_ = scratch.add<float>(step_rows * filtered_stride_, workers_);
+      projection_kernels_ = with_best_tile(
+          kernels_, planes_.bands() == 1 ? step_rows : planes_.band_width(), outputs_);
     } else if (filtered_) {
       filtered_image_ = scratch.add<float>(rows_ * filtered_stride_);
       projection_ = Partition({1, rows_, outputs_, channels_}, kernels_, workers_);
+      projection_kernels_ =
+          with_best_tile(kernels_, projection_.block_rows(), projection_.block(0).columns);
     }
     return {scratch.bytes(), flops, workers_ > 1};
   }
 
   void run(const KernelArgs& args) override {
     std::byte* scratch = scratch_of(args);
-    const KernelShapes shapes = from_last_stage(args.shapes);
-    epilogue_.bind({shapes, args.inputs.subspan(stages_.first_extra - 2), args.outputs,
-                    args.scratch, args.parallel, args.strings});
+    epilogue_.bind(args);
     args_ = &args;
     for (int worker = 0; worker < workers_; ++worker) *held_.in(scratch, worker) = {};
     for_each_tile(args.parallel, workers_, tiles_,
@@ -124,16 +128,13 @@ class PlaneConvKernel final : public GemmKernel {
     int64_t columns = -1;
   };
 
-  KernelShapes from_last_stage(KernelShapes shapes) const {
-    shapes.inputs = shapes.inputs.subspan(stages_.first_extra - 2);
-    return shapes;
-  }
-
   // Tiles are numbered by band, then by part of the strips, then by step.
   void divide(int64_t bands) {
     const int64_t height = planes_.height();
     const bool is_small = height * planes_.line_pixels() <= kWholeImagePixels;
-    planes_.divide(is_small ? height : ceil_div(kStepPixels, planes_.line_pixels()));
+    const int64_t pixel_bytes = routines_.strip * int64_t{sizeof(float)};
+    const int64_t step_pixels = std::max(kFewestStepPixels, cache_sizes().first / 4 / pixel_bytes);
+    planes_.divide(is_small ? height : ceil_div(step_pixels, planes_.line_pixels()));
     const int64_t rows = planes_.step_lines() * planes_.band_width();
     const int64_t strip_floats = (planes_.steps() == 1 ? 0 : planes_.plane_floats()) +
                                  routines_.strip * (rows + (expanded_ ? depth_ : 0));
@@ -187,7 +188,8 @@ class PlaneConvKernel final : public GemmKernel {
       (channel + count < channels_ ? slide_ : slide_last_)(
           {plane, taps_.in(scratch, worker), planes_.tap_count(), step.lines.size(),
            step.columns.size(), weights.from(0, channel), clamp.value_or(Clamp{}).from(channel),
-           count, filtered + channel, filtered_stride_, line_rows * filtered_stride_});
+           count, filtered + channel, filtered_stride_, line_rows * filtered_stride_,
+           &planes_.runs()});
       plane += plane_stride_;
     }
 
@@ -243,9 +245,10 @@ class PlaneConvKernel final : public GemmKernel {
                          .epilogue_scratch = scratch};
     product.use_packed({args_->in<float>(stages_.projection), channels_ * kPanel}, block.column,
                        outputs_);
-    multiply_block(kernels_, product);
+    multiply_block(projection_kernels_, product);
   }
 
+  const Isa isa_;
   const PlaneKernels routines_;
   const prim::SeparableInputs stages_;
   Epilogue epilogue_;
@@ -265,6 +268,7 @@ class PlaneConvKernel final : public GemmKernel {
   int64_t tiles_ = 0;
   bool projects_steps_ = false;
   Partition projection_;
+  MicroKernels projection_kernels_{};
   SlideWindows slide_ = nullptr;
   SlideWindows slide_last_ = nullptr;
 

@@ -1,71 +1,15 @@
 #include "backends/cpu/gemm/plane_kernels.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "backends/cpu/simd/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/plane_kernels.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/gemm/strip-inl.h"
+#include "backends/cpu/gemm/clamp-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::gemm::HWY_NAMESPACE {
 namespace {
-
-// The last strip may be narrow enough for half the vectors.
-constexpr int kHalfVectors = kStripVectors / 2;
-
-HWY_INLINE Floats load_up_to(const float* from, int64_t count) {
-  return count >= kLanes ? LoadFloats(from) : count > 0 ? LoadFirst(from, count) : Splat(0);
-}
-
-// Starts a tile with the bias, and clamps it at the end.
-template <int kVectors>
-struct StripClamp {
-  HWY_INLINE StripClamp(const Clamp& clamp, int64_t channels)
-      : lower(clamp.lower),
-        upper(clamp.upper),
-        has_lower(lower != Clamp().lower),
-        has_upper(upper != Clamp().upper) {
-    for (int v = 0; v < kVectors; ++v) {
-      const int64_t count = clamp.bias ? channels - v * kLanes : 0;
-      StoreFloats(count > 0 ? load_up_to(clamp.bias + v * kLanes, count) : Splat(0),
-                  bias + v * kLanes);
-    }
-  }
-
-  template <int kRows>
-  HWY_INLINE void start(Floats (&sums)[kRows][kVectors]) const {
-    OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) sums[r][v] = LoadFloats(bias + v * kLanes);
-    }
-  }
-
-  template <int kRows>
-  HWY_INLINE void finish(Floats (&sums)[kRows][kVectors]) const {
-    if (has_lower) {
-      const Floats bound = Splat(lower);
-      OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
-        OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = AtLeast(sums[r][v], bound);
-      }
-    }
-    if (has_upper) {
-      const Floats bound = Splat(upper);
-      OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
-        OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = AtMost(sums[r][v], bound);
-      }
-    }
-  }
-
-  HWY_ALIGN float bias[kVectors * kLanes];
-  // Volatile, or they would each keep a register from the sums.
-  volatile float lower;
-  volatile float upper;
-  bool has_lower;
-  bool has_upper;
-};
 
 void copy(const PlaneFill& fill) {
   const auto [pixels, count, places, plane, channels] = fill;
@@ -84,16 +28,6 @@ void copy(const PlaneFill& fill) {
       StoreFloats(load_up_to(source + at, channels - at), plane + places[i] + at);
     }
   }
-}
-
-// Stores the first `channels` channels of each row.
-template <int kRows, int kVectors>
-HWY_INLINE void store_strip(Floats (&sums)[kRows][kVectors], const Target& c, int64_t channels) {
-  constexpr int kColumns = kVectors * kLanes;
-  if (channels == kColumns) return store_tile(sums, c, 0, 0);
-  HWY_ALIGN float spilled[kRows * kColumns];
-  store_tile(sums, Target{spilled, kColumns}, 0, 0);
-  store_block({spilled, kColumns}, c, kRows, channels);
 }
 
 template <int kRows = kStripRows, class Product>
@@ -159,11 +93,11 @@ struct WindowProduct {
     const StripClamp<kVectors> ends(w.clamp, w.channels);
     Stream next = next_weights;
     for (; row < end; row += kRows) {
-      const Target c{w.output + row * w.pixel_stride, w.pixel_stride};
+      float* const output = w.output + row * w.pixel_stride;
       const float* windows[kRows];
       OARLOCK_UNROLLED for (int r = 0; r < kRows; ++r) {
         windows[r] = w.pixels + w.places[row + r];
-        prefetch_line(c.data, r * c.row_stride);
+        prefetch_line(output, r * w.pixel_stride);
       }
       Floats sums[kRows][kVectors];
       ends.start(sums);
@@ -179,7 +113,7 @@ struct WindowProduct {
         add_outer_product(sums, windows, *offset++, weights, w.weights.panel_stride);
       }
       ends.finish(sums);
-      store_strip(sums, c, w.channels);
+      store_strip(sums, output, w.pixel_stride, w.channels);
     }
     next_weights = next;
   }
@@ -191,115 +125,7 @@ void multiply_windows(const ScatteredWindows& windows) {
   run_strip(WindowProduct{windows}, windows.count, windows.weights, windows.depth);
 }
 
-// Vector `v` of a pixel, with channel `member` of each group in all the lanes of that group.
-template <int kGroup>
-HWY_INLINE Floats spread_member(const float* pixel, int v, int member) {
-  if constexpr (kGroup >= kLanes) {
-    return Splat(pixel[v * kLanes / kGroup * kGroup + member]);
-  } else {
-    const Floats x = LoadFloats(pixel + v * kLanes);
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-    if constexpr (kGroup == 4) {
-      return member == 0   ? hn::Broadcast<0>(x)
-             : member == 1 ? hn::Broadcast<1>(x)
-             : member == 2 ? hn::Broadcast<2>(x)
-                           : hn::Broadcast<3>(x);
-    }
-#endif
-    const Int32s firsts = hn::And(hn::Iota(kInts, 0), hn::Set(kInts, -kGroup));
-    return hn::TableLookupLanes(
-        x, hn::IndicesFromVec(kFloats, hn::Add(firsts, hn::Set(kInts, member))));
-  }
-}
-
-// Adds what channel `member` of each group gives at one tap.
-template <int kGroup, int kWidth, int kVectors>
-HWY_INLINE void add_member(Floats (&sums)[kWidth][kVectors], const float* pixels, int member,
-                           const float* weights, int64_t panel_stride) {
-  if constexpr (kGroup > kLanes) {
-    Floats factors[kVectors];
-    OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      factors[v] = load_strip(weights, v, panel_stride);
-    }
-    OARLOCK_UNROLLED for (int x = 0; x < kWidth; ++x) {
-      OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        add_product(sums[x][v], spread_member<kGroup>(pixels + x * kStrip, v, member), factors[v]);
-      }
-    }
-  } else {
-    OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      const Floats factor = load_strip(weights, v, panel_stride);
-      OARLOCK_UNROLLED for (int x = 0; x < kWidth; ++x) {
-        if constexpr (kGroup == 1) {
-          // The load becomes an operand, with no register or instruction of its own.
-          sums[x][v] = hn::MulAdd(factor, LoadFloats(pixels + x * kStrip + v * kLanes), sums[x][v]);
-        } else {
-          add_product(sums[x][v], spread_member<kGroup>(pixels + x * kStrip, v, member), factor);
-        }
-      }
-    }
-  }
-}
-
-template <int kGroup, int kWidth, int kVectors>
-void slide(const PlaneWindows& w) {
-  constexpr int kUnrolled = std::min(kGroup, kLanes == 1 ? 1 : 4);
-  const StripClamp<kVectors> clamp(w.clamp, w.channels);
-  const int64_t panel_stride = w.weights.panel_stride;
-  for (int64_t line = 0; line < w.lines; ++line) {
-    const int64_t* const taps = w.taps + line * w.tap_count;
-    const int64_t* const taps_end = taps + w.tap_count;
-    for (int64_t next = 0; next < w.width; next += kWidth) {
-      // The last tile overlaps the one before it.
-      const int64_t x = std::min(next, w.width - kWidth);
-      Floats sums[kWidth][kVectors];
-      clamp.start(sums);
-      const float* const first = w.plane + x * kStrip;
-      const float* weights = w.weights.data;
-      const int64_t* tap = taps;
-      do {
-        for (int member = 0; member < kGroup; member += kUnrolled) {
-          OARLOCK_UNROLLED for (int i = 0; i < kUnrolled; ++i, weights += kPanel) {
-            add_member<kGroup>(sums, first + *tap, member + i, weights, panel_stride);
-          }
-        }
-      } while (++tap != taps_end);
-      clamp.finish(sums);
-      const Target c{w.output + line * w.line_stride + x * w.pixel_stride, w.pixel_stride};
-      store_strip(sums, c, w.channels);
-    }
-  }
-}
-
-// A tile of fewer than five pixels waits for its own sums, and each tile loads the weights.
-constexpr int64_t cost_of_line(int64_t width, int64_t tile) {
-  return tile > width ? kInt64Max : ceil_div(width, tile) * (std::max<int64_t>(tile, 5) + 1);
-}
-
-// Tries the tiles from kWidth down, unless a wider one already has a `cost` as low.
-template <int kGroup, int kWidth>
-SlideWindows best_slider(int64_t width, bool half, int64_t cost = kInt64Max) {
-  const int64_t own = cost_of_line(width, kWidth);
-  if constexpr (kWidth > 1) {
-    constexpr int kNarrower = kWidth > 4 ? kWidth - 1 : 1;
-    if (const auto better = best_slider<kGroup, kNarrower>(width, half, std::min(cost, own)))
-      return better;
-  }
-  if (own >= cost) return nullptr;
-  return half ? slide<kGroup, kWidth, kHalfVectors> : slide<kGroup, kWidth, kStripVectors>;
-}
-
-template <int kGroup = kPanel / 2>
-SlideWindows slider(int64_t group, int64_t width, int64_t channels) {
-  if constexpr (kGroup > 1) {
-    if (group < kGroup) return slider<kGroup / 2>(group, width, channels);
-  }
-  // With one vector of weights at a time, AVX2 has the registers for a seventh pixel.
-  constexpr int kWidest = kLanes == 8 && kGroup != 2 && kGroup <= kLanes ? 7 : kStripRows;
-  return best_slider<kGroup, kWidest>(width, channels <= kStrip / 2);
-}
-
-constexpr PlaneKernels kPlaneKernels{kStrip, copy, expand, slider<>, multiply_windows};
+constexpr PlaneKernels kPlaneKernels{kStrip, copy, expand, multiply_windows};
 
 }  // namespace
 }  // namespace oarlock::cpu::gemm::HWY_NAMESPACE

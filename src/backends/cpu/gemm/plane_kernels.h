@@ -1,4 +1,4 @@
-// The vector routines that fill a plane and slide windows over it, for one instruction set.
+// The vector routines that fill a plane, and multiply scattered windows, for one instruction set.
 //
 // A plane holds one strip of channels for some pixels of an image, a strip's width apart. The
 // routines keep no state.
@@ -29,21 +29,6 @@ struct PlaneFill {
   int64_t channels;
 };
 
-// Lines of windows. Those of line i begin at plane + taps[i * tap_count + tap], one pixel apart.
-struct PlaneWindows {
-  const float* plane;
-  const int64_t* taps;
-  int64_t tap_count;
-  int64_t lines;
-  int64_t width;
-  Panels weights;  // Their rows go by tap, then by channel within a group.
-  Clamp clamp;
-  int64_t channels;
-  float* output;
-  int64_t pixel_stride;
-  int64_t line_stride;
-};
-
 // Element k of window i is pixels[places[i] + offsets[k]]. Its result is row i of the output.
 struct ScatteredWindows {
   const float* pixels;
@@ -58,8 +43,6 @@ struct ScatteredWindows {
   int64_t pixel_stride;
 };
 
-using SlideWindows = void (*)(const PlaneWindows& windows);
-
 struct PlaneKernels {
   int64_t strip;  // A multiple of kPanel.
 
@@ -68,9 +51,6 @@ struct PlaneKernels {
   // Multiplies each pixel, of `depth` channels, by the weights, and fetches those of the next
   // strip.
   void (*expand)(const PlaneFill& fill, int64_t depth, const Panels& weights, const Clamp& clamp);
-  // For groups of `group` channels, which divides kPanel / 2, and lines of at least `width`
-  // windows.
-  SlideWindows (*slider)(int64_t group, int64_t width, int64_t channels);
   // Multiplies the windows by a strip of weights, and fetches the next strip.
   void (*multiply_windows)(const ScatteredWindows& windows);
 };

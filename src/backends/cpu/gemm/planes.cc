@@ -11,6 +11,18 @@ Planes::Planes(const Attributes& attributes, int64_t strip) : strip_(strip) {
   const std::vector<WindowAxis> axes = window_axes(attributes);
   across_ = {axes.back()};
   if (axes.size() > 1) down_ = {axes.front()};
+  runs_.step = across_.stride;
+  const int64_t longest = across_.dilation == 1 ? TapRuns::kLongest : 1;
+  for (int64_t line = 0; line < tap_count(); line += across_.taps) {
+    for (int64_t phase = 0; phase < std::min(across_.stride, across_.taps); ++phase) {
+      const int64_t taps = ceil_div(across_.taps - phase, across_.stride);
+      const int64_t runs = ceil_div(taps, longest);
+      for (int64_t index = 0; index < runs; ++index) {
+        const Range run = part_of(taps, runs, index);
+        runs_.firsts[run.size() - 1].push_back(line + phase + run.begin * across_.stride);
+      }
+    }
+  }
 }
 
 Range Planes::Axis::reach(Range windows) const {

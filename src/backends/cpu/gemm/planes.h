@@ -7,6 +7,7 @@
 // their taps in neighbouring pixels.
 #pragma once
 
+#include "backends/cpu/gemm/sliders.h"
 #include "backends/cpu/window_axes.h"
 #include "base/function_ref.h"
 #include "runtime/device/kernel.h"
@@ -35,6 +36,7 @@ class Planes {
   int64_t width() const { return across_.output; }
   int64_t height() const { return down_.output; }
   int64_t tap_count() const { return down_.taps * across_.taps; }
+  const TapRuns& runs() const { return runs_; }
   int64_t bands() const { return bands_; }
   int64_t band_width() const { return ceil_div(width(), bands_); }  // Some are one narrower.
   // The input pixels that each further line of a band needs, and the lines that two steps share.
@@ -74,6 +76,7 @@ class Planes {
   const int64_t strip_;
   Axis down_{{1, 1, 1}};
   Axis across_{{1, 1, 1}};
+  TapRuns runs_;
   int64_t bands_ = 0;
   int64_t phase_length_ = 0;
   int64_t line_length_ = 0;
