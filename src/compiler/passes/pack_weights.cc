@@ -48,15 +48,18 @@ int64_t winograd_tile(const Node& conv) {
     const Dim& size = conv.output()->dim(axis);
     return size.is_constant() ? size.constant() : likely;
   };
-  // The rows that each matrix of weights is multiplied with. Reading it from memory takes as long
-  // as a dozen of them.
-  const auto rows = [&](int64_t tile) {
+  const auto patches = [&](int64_t tile) {
     const auto along = [&](int axis) {
       return std::ceil(static_cast<double>(size_of_axis(axis, kLikelySide)) /
                        static_cast<double>(tile));
     };
-    return std::max(static_cast<double>(size_of_axis(0, 1)) * along(1) * along(2), 12.0);
+    return static_cast<double>(size_of_axis(0, 1)) * along(1) * along(2);
   };
+  // A run finishes the transform in registers for so few, and then only waits for memory.
+  if (is_large && patches(4) <= 4) return 0;
+  // The rows that each matrix of weights is multiplied with. Reading it from memory takes as long
+  // as a dozen of them.
+  const auto rows = [&](int64_t tile) { return std::max(patches(tile), 12.0); };
   // Fitted to kernel_bench: what transforming the input and the output adds.
   const double overhead = 1 + 16 / inputs + 8 / outputs;
   int64_t best = 0;

@@ -69,11 +69,23 @@ TEST(CpuWinograd, Groups) {
   }
 }
 
+TEST(CpuWinograd, FewPatches) {
+  Random random(11);
+  for (int round = 0; round < 2 * kEpilogues; ++round) {
+    const Shape input{random.integer(1, 2), random.integer(7, 8), random.integer(7, 8),
+                      random.pick({61, 64, 70, 99})};
+    const Conv conv = three_by_three(input, random.pick({40, 50, 64, 71}));
+    ASSERT_TRUE(matches(random, conv, round % kEpilogues));
+  }
+  // The last group of patches is not full.
+  EXPECT_TRUE(matches(random, three_by_three({1, 4, 28, 64}, 48), 1));
+}
+
 TEST(CpuWinograd, ManyBlocksAndSlices) {
   Random random(7);
   EXPECT_TRUE(matches(random, three_by_three({2, 43, 46, 16}, 80), 9));
   // Not clamped: the tolerance is relative to the largest output, and the error to the sums.
-  EXPECT_TRUE(matches(random, three_by_three({1, 8, 16, 520}, 24), 1));
+  EXPECT_TRUE(matches(random, three_by_three({1, 8, 20, 520}, 24), 1));
   EXPECT_TRUE(matches(random, three_by_three({1, 8, 12, 130}, 150), 1));
 }
 

@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/patch_kernels.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/gemm/strip-inl.h"
+#include "backends/cpu/gemm/taps-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::gemm::HWY_NAMESPACE {
@@ -75,27 +75,8 @@ HWY_INLINE void transform_input(Floats (&d)[6]) {
   d[4] = hn::NegMulAdd(two, odd2, even2);
 }
 
-// Multiplies three taps by G, but for the factor of each row.
-HWY_INLINE void transform_taps(const Floats (&g)[3], Floats (&points)[4]) {
-  const Floats outer = hn::Add(g[0], g[2]);
-  points[0] = g[0];
-  points[1] = hn::Add(outer, g[1]);
-  points[2] = hn::Sub(outer, g[1]);
-  points[3] = g[2];
-}
-
-HWY_INLINE void transform_taps(const Floats (&g)[3], Floats (&points)[6]) {
-  const Floats outer1 = hn::Add(g[0], g[2]);
-  const Floats outer2 = hn::MulAdd(Splat(4), g[2], g[0]);
-  points[0] = g[0];
-  points[1] = hn::Add(outer1, g[1]);
-  points[2] = hn::Sub(outer1, g[1]);
-  points[3] = hn::MulAdd(Splat(2), g[1], outer2);
-  points[4] = hn::NegMulAdd(Splat(2), g[1], outer2);
-  points[5] = g[2];
-}
-
-// Multiplies by those factors, and then by A^T. The result is in all but the last two elements.
+// Multiplies by the factors that transform_taps() leaves out, and then by A^T. The result is in all
+// but the last two elements.
 HWY_INLINE void scale_and_transform(Floats (&m)[4]) {
   m[0] = hn::MulAdd(Splat(0.5F), hn::Add(m[1], m[2]), m[0]);
   m[1] = hn::MulSub(Splat(0.5F), hn::Sub(m[1], m[2]), m[3]);
@@ -159,12 +140,6 @@ void input(const float* const* pixels, int64_t first, int64_t count, float* poin
   }
 }
 
-// Rows of points go in pairs that are made of the same sums: the outer ones, 1 and 2, 3 and 4.
-template <int kSide>
-constexpr int row_of(int pair, int which) {
-  return pair == 0 ? which * (kSide - 1) : 2 * pair - 1 + which;
-}
-
 // One pair of rows, as [depth, 2, kSide, kStrip].
 template <int kSide, int kVectors, int kPair = kSide / 2 - 1>
 void transform_weights(const PointProducts& p, int pair) {
@@ -181,11 +156,7 @@ void transform_weights(const PointProducts& p, int pair) {
     // The nine taps may share a cache set, so each cache line is used up at once.
     OARLOCK_UNROLLED for (int x = 0; x < 3; ++x) {
       OARLOCK_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        Floats column[3];
-        OARLOCK_UNROLLED for (int y = 0; y < 3; ++y) {
-          column[y] = load_strip(taps + (3 * y + x) * tap_stride, v, panel_stride);
-        }
-        transform_taps(column, points);
+        transform_column(taps, tap_stride, panel_stride, x, v, points);
         halves[0][v][x] = points[row_of<kSide>(kPair, 0)];
         halves[1][v][x] = points[row_of<kSide>(kPair, 1)];
       }
@@ -283,29 +254,82 @@ void multiply_points(const PointProducts& p) {
   }
 }
 
+// Transforms the columns of a patch's points, for one vector of channels.
+template <int kSide>
+HWY_INLINE void output_columns(const float* points, int64_t point_stride,
+                               Floats (&half)[kSide - 2][kSide]) {
+  OARLOCK_UNROLLED for (int x = 0; x < kSide; ++x, points += point_stride) {
+    Floats column[kSide];
+    OARLOCK_UNROLLED for (int y = 0; y < kSide; ++y) {
+      column[y] = LoadFloats(points + y * kSide * point_stride);
+    }
+    scale_and_transform(column);
+    OARLOCK_UNROLLED for (int y = 0; y < kSide - 2; ++y) half[y][x] = column[y];
+  }
+}
+
+// Transforms a line of those, and adds its results to `total`.
+template <int kSide>
+HWY_INLINE void output_line(const Floats (&half)[kSide], Floats (&line)[kSide], Floats& total) {
+  OARLOCK_UNROLLED for (int x = 0; x < kSide; ++x) line[x] = half[x];
+  scale_and_transform(line);
+  Floats sum = line[0];
+  OARLOCK_UNROLLED for (int x = 1; x < kSide - 2; ++x) sum = hn::Add(sum, line[x]);
+  total = hn::Add(total, sum);
+}
+
+// The usual case, with nothing to decide for each line: a whole tile, whole vectors, and a Finish
+// that has no scale and whose first addend is the same for all pixels.
+template <int kSide, bool kHasResidual>
+Floats output_whole(const float* points, int64_t point_stride, int64_t channels,
+                    const TileTarget& tile, const Finish& finish) {
+  constexpr int kTile = kSide - 2;
+  const auto [c, line_rows, height, width, pixel_rows] = tile;
+  const float* const biases = finish.addends[0].data;
+  const Matrix residuals = kHasResidual ? finish.addends[1].from(c.row, c.column) : Matrix{};
+  const Floats lower = Splat(finish.has_lower ? finish.lower : -INFINITY);
+  const Floats upper = Splat(finish.has_upper ? finish.upper : INFINITY);
+  Floats total = Splat(0);
+  for (int64_t channel = 0; channel < channels; channel += kLanes) {
+    Floats half[kTile][kSide];
+    output_columns(points + channel, point_stride, half);
+    const Floats bias = biases ? LoadFloats(biases + c.column + channel) : Splat(0);
+    OARLOCK_UNROLLED for (int y = 0; y < kTile; ++y) {
+      Floats line[kSide];
+      output_line(half[y], line, total);
+      OARLOCK_UNROLLED for (int x = 0; x < kTile; ++x) {
+        const int64_t row = y * line_rows + x * pixel_rows;
+        Floats pixel = hn::Add(line[x], bias);
+        if constexpr (kHasResidual)
+          pixel = hn::Add(pixel, LoadFloats(residuals.data + row * residuals.row_stride + channel));
+        StoreFloats(AtMost(AtLeast(pixel, lower), upper), c.data + row * c.row_stride + channel);
+      }
+    }
+  }
+  return total;
+}
+
 template <int kSide>
 bool output(const float* points, int64_t point_stride, int64_t channels, const TileTarget& tile) {
   constexpr int kTile = kSide - 2;
+  static constexpr Finish kNothing;
+  const Finish& finish = tile.c.finish ? *tile.c.finish : kNothing;
   Floats total = Splat(0);
-  for (int64_t channel = 0; channel < channels; channel += kLanes) {
-    const int64_t count = std::min(channels - channel, kLanes);
+  int64_t channel = 0;
+  if (tile.height == kTile && tile.width == kTile && !finish.has_scale &&
+      finish.addends[0].row_stride == 0) {
+    channel = channels - channels % kLanes;
+    total = finish.addends[1].data
+                ? output_whole<kSide, true>(points, point_stride, channel, tile, finish)
+                : output_whole<kSide, false>(points, point_stride, channel, tile, finish);
+  }
+  for (; channel < channels; channel += kLanes) {
     Floats half[kTile][kSide];
-    for (int x = 0; x < kSide; ++x) {
-      Floats column[kSide];
-      OARLOCK_UNROLLED for (int y = 0; y < kSide; ++y) {
-        column[y] = LoadFloats(points + (y * kSide + x) * point_stride + channel);
-      }
-      scale_and_transform(column);
-      OARLOCK_UNROLLED for (int y = 0; y < kTile; ++y) half[y][x] = column[y];
-    }
+    output_columns(points + channel, point_stride, half);
     for (int64_t y = 0; y < tile.height; ++y) {
       Floats line[kSide];
-      OARLOCK_UNROLLED for (int x = 0; x < kSide; ++x) line[x] = half[y][x];
-      scale_and_transform(line);
-      Floats sum = line[0];
-      OARLOCK_UNROLLED for (int x = 1; x < kTile; ++x) sum = hn::Add(sum, line[x]);
-      total = hn::Add(total, sum);
-      store_line<kTile>(line, tile, y, channel, count);
+      output_line(half[y], line, total);
+      store_line<kTile>(line, tile, y, channel, std::min(channels - channel, kLanes));
     }
   }
   return std::isfinite(HorizontalSum(total));

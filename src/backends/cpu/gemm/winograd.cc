@@ -7,8 +7,11 @@
 #include <atomic>
 #include <utility>
 
+#include "backends/cpu/caches.h"
 #include "backends/cpu/gemm/block_product.h"
 #include "backends/cpu/gemm/epilogue.h"
+#include "backends/cpu/gemm/few_patches.h"
+#include "backends/cpu/gemm/fine_partition.h"
 #include "backends/cpu/gemm/gemm_kernel.h"
 #include "backends/cpu/gemm/partition.h"
 #include "backends/cpu/gemm/patch_convs.h"
@@ -26,8 +29,10 @@ constexpr int64_t kChunkColumns = 4 * kPanel;
 constexpr int64_t kBlockPatches = 27;
 constexpr int64_t kBlockPatchesForLargeWeights = 66;
 constexpr int64_t kLargeWeightFloats = 1 << 20;
-// So many input channels of weights are transformed at a time.
-constexpr int64_t kDeepestSlice = 256;
+// So many weights of each tap are transformed at a time, if the second-level cache has room.
+constexpr int64_t kMostSliceFloats = 4096;
+
+int64_t second_cache_floats() { return cache_sizes().second / int64_t{sizeof(float)}; }
 
 class WinogradKernel final : public GemmKernel {
  public:
@@ -56,11 +61,22 @@ class WinogradKernel final : public GemmKernel {
     epilogue_.prepare(shapes);
     divide(shapes.threads);
 
-    slices_ = general_ ? ceil_div(channels_, kDeepestSlice) : 1;
-    slice_depth_ = round_up(ceil_div(channels_, slices_), kPanel);
-    product_columns_ = general_ ? routines_.strip : kChunkColumns;
+    int64_t block_patches = ceil_div(patches_.count(), blocks_);
+    if (has_few_patches(tile_)) {
+      routines_.multiply = few_patch_products(isa_);
+      block_patches = round_up(block_patches, FewPatches::kGroup);
+      slice_depth_ = FewPatches::kSlice;
+      slices_ = ceil_div(channels_, slice_depth_);
+    } else {
+      const int64_t floats =
+          std::clamp<int64_t>(second_cache_floats() / 32, 1024, kMostSliceFloats);
+      slices_ = general_ ? ceil_div(channels_, floats / routines_.strip) : 1;
+      slice_depth_ = round_up(ceil_div(channels_, slices_), kPanel);
+    }
+    product_columns_ =
+        general_ ? routines_.strip : std::min(kChunkColumns, round_up(outputs_, kPanel));
+    product_kernels_ = with_best_tile(kernels_, block_patches, product_columns_);
     // The extra line keeps the points of a patch out of each other's cache sets.
-    const int64_t block_patches = ceil_div(patches_.count(), blocks_);
     input_stride_ = (block_patches * slice_depth_) | kPanel;
     slice_stride_ = points_ * input_stride_;
     product_stride_ = (block_patches * product_columns_) | kPanel;
@@ -88,6 +104,11 @@ class WinogradKernel final : public GemmKernel {
     int64_t group;
   };
 
+  // `patches_` is prepared for the tile.
+  bool has_few_patches(int64_t tile) const {
+    return general_ && tile == 4 && patches_.count() <= FewPatches::kMost;
+  }
+
   // 0 for the direct algorithm. Costs count rows of a product of all channels with all outputs.
   int64_t choose_tile(const KernelShapes& shapes) {
     if (channels_ == 0) return 0;
@@ -109,8 +130,11 @@ class WinogradKernel final : public GemmKernel {
     int64_t best = 0;
     for (const int64_t tile : {2, 4}) {
       patches_.prepare(shapes, tile);
-      const double cost = static_cast<double>((tile + 2) * (tile + 2)) *
-                          (rows(patches_.count()) * overhead + kWeightRows);
+      const auto in_groups = static_cast<double>(round_up(patches_.count(), FewPatches::kGroup));
+      const double per_point = has_few_patches(tile)
+                                   ? in_groups * (overhead + 0.25) + 2
+                                   : rows(patches_.count()) * overhead + kWeightRows;
+      const double cost = static_cast<double>((tile + 2) * (tile + 2)) * per_point;
       if (cost >= best_cost) continue;
       best = tile;
       best_cost = cost;
@@ -126,7 +150,12 @@ class WinogradKernel final : public GemmKernel {
                                std::max(count, kernels_.tile_rows) / kernels_.lanes,
                            threads);
     const bool are_dear = general_ || weights > kLargeWeightFloats;
-    blocks_ = ceil_div(count, are_dear ? kBlockPatchesForLargeWeights : kBlockPatches);
+    // Narrow layers leave room in the cache for more, and need them to repay each product's call.
+    const int64_t room =
+        second_cache_floats() / 2 / (points_ * (channels_ + std::min(outputs_, kChunkColumns)));
+    blocks_ =
+        ceil_div(count, are_dear ? kBlockPatchesForLargeWeights
+                                 : std::clamp(room, kBlockPatches, kBlockPatchesForLargeWeights));
     chunk_columns_ = kChunkColumns;
     const auto is_uneven = [&] {
       const int64_t tiles = blocks_ * groups_ * ceil_div(outputs_, chunk_columns_);
@@ -204,7 +233,7 @@ class WinogradKernel final : public GemmKernel {
       const Panels next =
           point + 1 < points_ ? weights_of(point + 1, column) : weights_of(0, next_column);
       multiply_block(
-          kernels_,
+          product_kernels_,
           {.a = {{inputs_.in(scratch, worker) + point * input_stride_, slice_depth_}, channels_},
            .packed = weights_of(point, column),
            .b = {nullptr, 0, 0},
@@ -223,9 +252,12 @@ class WinogradKernel final : public GemmKernel {
                                   ? weights.from(0, routines_.strip)
                                   : weights_.from(0, (block.group + 1) % groups_ * group_columns);
     const float* inputs = inputs_.in(scratch, worker);
+    const int64_t slices_ahead = has_few_patches(tile_) && slices_ > 1 ? 2 : 1;
     for (int64_t channel = 0; channel < channels_; channel += slice_depth_) {
       const int64_t end = std::min(channel + slice_depth_, channels_);
-      const Panels next = end < channels_ ? weights.from(end, 0) : next_strip;
+      const int64_t ahead = channel / slice_depth_ + slices_ahead;
+      const Panels next =
+          (ahead < slices_ ? weights : next_strip).from(ahead % slices_ * slice_depth_, 0);
       routines_.multiply({.inputs = {inputs, slice_depth_},
                           .input_stride = input_stride_,
                           .patches = block.count,
@@ -308,6 +340,7 @@ class WinogradKernel final : public GemmKernel {
   int64_t tile_;  // 0 while `general_` does the work.
   int64_t points_ = 0;
   WinogradKernels routines_{};
+  MicroKernels product_kernels_{};
   int64_t channels_ = 0;  // Of a group, as are the outputs.
   int64_t outputs_ = 0;
   int64_t blocks_ = 0;
