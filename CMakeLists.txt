@@ -3,6 +3,7 @@ project(oarlock VERSION 0.1.0 LANGUAGES CXX)
 
 option(OARLOCK_TESTS "Build the tests, benchmarks and examples" ${PROJECT_IS_TOP_LEVEL})
 option(OARLOCK_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
+option(OARLOCK_FUZZ "Build the fuzz targets with libFuzzer, which needs Clang" OFF)
 set(OARLOCK_SANITIZE "" CACHE STRING "thread, or address (which includes undefined behaviour)")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -33,6 +34,10 @@ if(OARLOCK_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-Og -g1")
   add_compile_options(-fsanitize=${sanitizers} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${sanitizers})
+endif()
+# Tracing comparisons would slow the kernels tenfold, so only the parsers do, below.
+if(OARLOCK_FUZZ)
+  add_compile_options(-fsanitize-coverage=inline-8bit-counters,pc-table)
 endif()
 
 include(cmake/Dependencies.cmake)
@@ -81,6 +86,11 @@ oarlock_library(api src/api
                 PUBLIC oarlock_compiler oarlock_cpu oarlock_remote oarlock_cuda oarlock_opencl
                 PRIVATE nlohmann_json::nlohmann_json)
 oarlock_library(server src/server PUBLIC oarlock_api PRIVATE asio::headers)
+if(OARLOCK_FUZZ)
+  foreach(parsers program compiler runtime rpc server)
+    target_compile_options(oarlock_${parsers} PRIVATE -fsanitize-coverage=trace-cmp)
+  endforeach()
+endif()
 
 if(NOT SKBUILD)
   add_subdirectory(src/api/c)

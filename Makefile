@@ -13,7 +13,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # Each step uses every core by itself, and benchmarks must run alone.
 .NOTPARALLEL:
 .PHONY: build help setup configure wheel demo docs zoo bench test test-cpp test-python test-all test-slow \
-	test-tsan test-asan test-asan-python test-arm test-oclgrind \
+	test-tsan build-asan test-asan test-asan-python test-fuzz test-soak test-arm test-oclgrind \
 	lint lint-format lint-layers lint-python lint-tidy format clean
 
 build: configure ## Build the library, build/oarlock, build/python/oarlock and the tests
@@ -51,37 +51,51 @@ test-cpp: build
 test-python: build
 	"$(PYTHON)" -m pytest -m "not slow"
 
-test-all: test test-slow test-tsan test-asan test-asan-python test-arm test-oclgrind ## Run every test
+test-all: test test-slow test-tsan test-asan test-asan-python test-fuzz test-soak
+test-all: test-arm test-oclgrind ## Run every test
 
 test-slow: build zoo ## Test the real models, and installing with pip
 	"$(PYTHON)" -m pytest -m slow
 
-test-tsan: SANITIZE = thread
-test-tsan: ## Run the C++ tests under ThreadSanitizer
-test-asan: SANITIZE = address
-test-asan: ## Run the C++ tests under the address and undefined-behaviour sanitizers
-
 # The sanitizers of g++ 12 fail to start under the wide address randomisation of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
-test-tsan test-asan: test-%: setup
-	cmake -S . -B build/$* -G Ninja --log-level=WARNING -DOARLOCK_SANITIZE=$(SANITIZE) \
-		-DOARLOCK_TESTS=ON -DOARLOCK_PYTHON=OFF
-	$(FIXED_ADDRESSES) ninja -C build/$* -j$(JOBS)
-	TSAN_OPTIONS=halt_on_error=1 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
-		$(FIXED_ADDRESSES) $(CTEST) --test-dir build/$*
+test-tsan: setup ## Run the C++ tests under ThreadSanitizer
+	cmake -S . -B build/tsan -G Ninja --log-level=WARNING -DOARLOCK_SANITIZE=thread \
+		-DOARLOCK_PYTHON=OFF
+	$(FIXED_ADDRESSES) ninja -C build/tsan -j$(JOBS)
+	TSAN_OPTIONS=halt_on_error=1 $(FIXED_ADDRESSES) $(CTEST) --test-dir build/tsan
+
+# One tree serves the two sanitizers and the fuzzers, and shows that Clang has no warnings.
+CLANG := 22
+build-asan:
+	@tools/setup.sh "$(CACHE)/venv" clang-$(CLANG) libclang-rt-$(CLANG)-dev
+	cmake -S . -B build/asan -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-$(CLANG) \
+		-DOARLOCK_SANITIZE=address -DOARLOCK_FUZZ=ON -DPython_EXECUTABLE="$(PYTHON)"
+	ninja -C build/asan -j$(JOBS)
+
+test-asan test-asan-python test-fuzz: export UBSAN_OPTIONS = print_stacktrace=1
+
+test-asan: build-asan ## Run the C++ tests under the address and undefined-behaviour sanitizers
+	$(CTEST) --test-dir build/asan
 
 # The runtime of the sanitizers must be loaded first, and must find the C++ library's exceptions.
-ASAN_LIBRARIES = $(foreach name,libasan.so libstdc++.so,$(shell $(CXX) -print-file-name=$(name)))
+ASAN_LIBRARIES = $(foreach name,libclang_rt.asan-$(shell uname -m).so libstdc++.so,\
+	$(shell clang++-$(CLANG) -print-file-name=$(name)))
 
-test-asan-python: setup ## Run the tests of operators and files under the same two sanitizers
-	cmake -S . -B build/asan -G Ninja --log-level=WARNING -DOARLOCK_SANITIZE=address \
-		-DOARLOCK_PYTHON=ON -DPython_EXECUTABLE="$(PYTHON)"
-	$(FIXED_ADDRESSES) ninja -C build/asan -j$(JOBS) _core
+test-asan-python: build-asan ## Run the tests of operators and files under the same two sanitizers
 	PYTHONPATH="$(CURDIR)/build/asan/python" LD_PRELOAD="$(ASAN_LIBRARIES)" \
-		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(FIXED_ADDRESSES) \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		"$(PYTHON)" -m pytest -m "not slow" --capture=sys $(addprefix tests/python/,ops \
 		test_onnx_node.py test_reader.py test_control_flow.py test_deferred.py test_random_graphs.py)
+
+FUZZ_SECONDS := 60
+test-fuzz: build build-asan ## Fuzz each parser for FUZZ_SECONDS; ARGS="onnx oar" picks some
+	PYTHONPATH="$(PYTHONPATH):$(CURDIR)" "$(PYTHON)" tests/python/fuzz.py build/asan/tests/fuzz \
+		$(ARGS) --seconds $(FUZZ_SECONDS) --jobs $(JOBS)
+
+test-soak: build ## Keep a farm on loopback under mixed work and kills for ten minutes
+	"$(PYTHON)" tests/python/soak.py $(ARGS)
 
 test-arm: build ## Cross-compile for 64-bit Arm, and test the back ends and the server under QEMU
 	@tools/setup.sh "$(CACHE)/venv" g++-aarch64-linux-gnu qemu-user

@@ -36,7 +36,11 @@ set_tests_properties(gpu_kernels PROPERTIES ENVIRONMENT POCL_WORK_GROUP_SPECIALI
 oarlock_tests(api api oarlock_api)
 oarlock_tests(server server oarlock_server)
 
-oarlock_tests(allocation allocation oarlock_api allocation_counter)
+add_library(refusals STATIC refusals.cc)
+target_link_libraries(refusals PUBLIC allocation_counter)
+target_link_options(refusals PUBLIC LINKER:--wrap=posix_memalign,--wrap=mmap
+                    LINKER:--undefined=__wrap_mmap)
+oarlock_tests(allocation allocation oarlock_api refusals)
 target_sources(allocation_tests PRIVATE api/test_models.cc)
 
 add_subdirectory(cuda_double)
@@ -63,3 +67,5 @@ oarlock_tests(c_api c_api oarlock::oarlock protozero::headers)
 add_dependencies(c_api_tests cuda_double)
 set_source_files_properties(c_api/device_test.cc PROPERTIES COMPILE_DEFINITIONS
                             CUDA_DOUBLE="$<TARGET_FILE:cuda_double>")
+
+add_subdirectory(fuzz)

@@ -126,13 +126,14 @@ class RawClient(contextlib.AbstractContextManager):
 
 
 class Proxy(contextlib.AbstractContextManager):
-    """Forwards one connection. It counts round trips, and hangs up after `limit` bytes."""
+    """Forwards one connection. It notes what is asked, and hangs up after `limit` bytes."""
 
     def __init__(self, server, limit=float("inf")):
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._listener.settimeout(PATIENCE)
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.round_trips = 0
+        self.requests = bytearray()
         self._has_request = False
         self._thread = threading.Thread(target=self._serve, args=(server.port, limit), daemon=True)
         self._thread.start()
@@ -157,6 +158,8 @@ class Proxy(contextlib.AbstractContextManager):
                 if data != bytes(8):  # A heartbeat is neither.
                     self.round_trips += self._has_request and not is_request
                     self._has_request = is_request
+                if is_request:
+                    self.requests += data
                 limit -= len(data)
                 target.sendall(data)
         with contextlib.suppress(OSError):
