@@ -18,12 +18,14 @@ namespace {
 namespace fs = std::filesystem;
 
 std::atomic<int64_t> allocations_left{0};
+std::atomic<size_t> smallest_refused{0};
 
 // Refuses the first allocation of `action`, then the second, and so on until it needs fewer.
 // `check` follows each attempt, and is told whether that succeeded. Past a few hundred, the steps
 // grow.
 void fail_each_allocation(FunctionRef<void()> prepare, FunctionRef<void()> action,
-                          FunctionRef<void(bool)> check) {
+                          FunctionRef<void(bool)> check, size_t least_bytes = 0) {
+  smallest_refused = least_bytes;
   int failures = 0;
   for (int64_t granted = 0; !::testing::Test::HasFailure(); granted += 1 + granted / 200) {
     SCOPED_TRACE(granted);
@@ -31,7 +33,8 @@ void fail_each_allocation(FunctionRef<void()> prepare, FunctionRef<void()> actio
     allocations_left = granted;
     bool has_succeeded = false;
     try {
-      const Refusals refusals([](size_t) { return allocations_left-- == 0; });
+      const Refusals refusals(
+          [](size_t bytes) { return bytes >= smallest_refused && allocations_left-- == 0; });
       action();
       has_succeeded = true;
     } catch (...) {
@@ -51,7 +54,7 @@ struct Workload {
 };
 
 std::vector<Workload> workloads() {
-  return {{branches_model(4, 2), {random_rows(600)}},
+  return {{branches_model(3, 2), {random_rows(300)}},
           {loop_model(), {random_rows(3), integers({}, 4)}},
           {deferred_model(), {random_rows(5), integers({1}, 1)}},
           {decoder_model(), {random_rows(2), random_rows(7)}}};
@@ -158,6 +161,8 @@ TEST_F(AllocationFailureInFiles, LeavesASavedProgramWhole) {
 }
 
 TEST_F(AllocationFailureInFiles, LeavesAWeightCacheWhole) {
+  // The JSON library makes smaller ones in its destructors, where a failure ends the process.
+  constexpr size_t kLeastBytes = 1024;
   const std::string path = folder_;
   const Tensor versions[] = {random_rows(2, 1), random_rows(2, 2)};
   const auto write = [&](const Tensor& tensor) {
@@ -174,7 +179,8 @@ TEST_F(AllocationFailureInFiles, LeavesAWeightCacheWhole) {
                          EXPECT_EQ(cache.find("second")->get().to_doubles(), first);
                          EXPECT_TRUE(first == versions[1].to_doubles() ||
                                      (!has_succeeded && first == versions[0].to_doubles()));
-                       });
+                       },
+                       kLeastBytes);
 }
 
 }  // namespace

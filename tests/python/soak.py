@@ -6,6 +6,7 @@ long-lived processes hold must stay flat.
 
 import argparse
 import contextlib
+import gc
 import os
 import signal
 import threading
@@ -188,6 +189,7 @@ class Soak(contextlib.ExitStack):
             task.result()
         reach(self.tracker, KEY, free=SERVERS, pending=0)
         eventually(lambda: all(len(children_of(server.pid)) <= 1 for server in self.servers))
+        gc.collect()  # Tracebacks keep closed connections in cycles.
         time.sleep(2)  # For the threads of closed connections to end.
         processes = {"clients": os.getpid(), "tracker": self.tracker.pid}
         processes |= {f"server {i}": server.pid for i, server in enumerate(self.servers[:-1])}

@@ -48,9 +48,10 @@ CacheFolder::CacheFolder(const std::string& path) : path_(path) {
   try {
     old_shards_ = shards_in_use();
     remove_unused_shards();
-  } catch (const Error& unreadable) {
+  } catch (...) {
     close(lock_);
-    throw Error(ErrorKind::kInput, unreadable.what());
+    const Error failure = current_error();
+    throw failure.kind() == ErrorKind::kModel ? Error(ErrorKind::kInput, failure.what()) : failure;
   }
 }
 
@@ -86,7 +87,10 @@ void CacheFolder::write(std::string_view name, std::string_view text) const {
 std::set<std::string> CacheFolder::shards_in_use() const {
   std::set<std::string> names;
   std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
+  const fs::directory_iterator entries(path_, error);
+  // Otherwise every shard would seem unused.
+  if (error) fail(ErrorKind::kInput, "cannot list '{}': {}", path_.string(), error.message());
+  for (const fs::directory_entry& entry : entries) {
     if (entry.path().extension() != ".json" || !entry.is_regular_file(error)) continue;
     const MappedFile file(entry.path());
     const std::string_view text(reinterpret_cast<const char*>(file.bytes().data()),
