@@ -5,6 +5,7 @@
 
 #include "compiler/codegen/liveness.h"
 #include "compiler/codegen/region_builder.h"
+#include "compiler/codegen/tables.h"
 #include "program/primitives/control.h"
 #include "program/primitives/placement.h"
 
@@ -15,82 +16,6 @@ using ir::Block;
 using ir::Node;
 using ir::Val;
 using ir::Vals;
-
-template <class T>
-int32_t append(std::vector<T>& table, T entry) {
-  table.push_back(std::move(entry));
-  return static_cast<int32_t>(table.size() - 1);
-}
-
-// The program's tables, which its functions share.
-class Tables {
- public:
-  Tables(const ir::Module& module, Program& program)
-      : program_(program),
-        device_count_(static_cast<int32_t>(module.targets.size())),
-        prepared_(module.prepare.results.begin(), module.prepare.results.end()) {
-    for (const ir::Constant& constant : module.constants()) {
-      if (!constant.name.empty()) constant_of(constant);
-    }
-    if (module.spans_devices()) return;
-    for (Val result : module.prepare.results) global_of(result);
-  }
-
-  int32_t constant_of(const ir::Constant& constant) {
-    const auto [entry, is_new] = constants_.try_emplace(&constant);
-    if (is_new)
-      entry->second = append(program_.constants, {constant.tensor, constant.name, constant.baked});
-    return entry->second;
-  }
-
-  bool is_global(Val value) const { return value->constant || prepared_.contains(value); }
-
-  int32_t global_of(Val value, int32_t device = kHost) {
-    const auto [entry, is_new] = globals_.try_emplace(key_of(value, device));
-    if (!is_new) return entry->second;
-    const Layout layout = Layout::dense(value->dtype(), Shape(*to_constants(value->shape())));
-    entry->second = append(program_.globals, {layout, device});
-    if (value->constant)
-      stored_constants.emplace_back(entry->second, constant_of(*value->constant));
-    return entry->second;
-  }
-
-  // One for each device that has asked for the value so far.
-  Indices globals_of(Val value) const {
-    Indices globals;
-    for (int32_t device = 0; device < device_count_; ++device) {
-      const auto found = globals_.find(key_of(value, device));
-      if (found != globals_.end()) globals.push_back(found->second);
-    }
-    return globals;
-  }
-
-  bool is_on_host(Val value) const { return globals_.contains(key_of(value, kHost)); }
-
-  int32_t global_of(Tensor tensor) {
-    const int32_t global = append(program_.globals, {tensor.layout});
-    stored_constants.emplace_back(global,
-                                  append(program_.constants, {std::move(tensor), "", true}));
-    return global;
-  }
-
-  int32_t string_of(std::string_view text) {
-    const auto [entry, is_new] = strings_.try_emplace(std::string(text));
-    if (is_new) entry->second = append(program_.strings, entry->first);
-    return entry->second;
-  }
-
-  // (global, constant): those that `main` uses as they are.
-  std::vector<std::pair<int32_t, int32_t>> stored_constants;
-
- private:
-  Program& program_;
-  const int32_t device_count_;
-  const std::unordered_set<Val> prepared_;
-  std::unordered_map<const ir::Constant*, int32_t> constants_;
-  std::unordered_map<uint64_t, int32_t> globals_;  // By key_of().
-  std::unordered_map<std::string, int32_t> strings_;
-};
 
 // Each value that crosses a region's edge has a register of its own, cleared after its last use so
 // that memory goes back early. Each symbol has a slot.
