@@ -42,6 +42,10 @@ endif()
 
 include(cmake/Dependencies.cmake)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # It blames each caller of std::stable_sort for what libstdc++ 12 does inside.
+  add_compile_options(-Wno-deprecated-declarations)
+endif()
 
 # A library of every source file under a folder, but for those of the C interface.
 function(oarlock_library name folder)
