@@ -17,7 +17,7 @@ using ir::Vals;
 class Rewriter {
  public:
   // Gives what replaces the node's first output, or null to keep the node. If the node has further
-  // outputs, those of the replacement's producer replace them.
+  // outputs, those of the replacement's producer, past any views, replace them.
   using Rule = FunctionRef<Val(Rewriter&, Node&)>;
 
   static void run(ir::Module& module, Rule rule);

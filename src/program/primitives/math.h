@@ -33,9 +33,11 @@ extern const Primitive kSoftmax;
 // otherwise 0. scale and bias are vectors as long as the axis.
 extern const Primitive kNorm;
 
-// (q [B, H, Q, D], k [B, G, K, D], v [B, G, K, E], optional mask) -> [B, Q, H, E]; scale.
-// softmax(scale * q k^T + mask) v, with the heads moved next to the last axis. Head h reads key and
-// value head h / (H / G). The mask has q's type and broadcasts to [B, H, Q, K]. Any strides.
+// (q [B, H, Q, D], k [B, G, K, D], v [B, G, K, E], optional mask, optional visible) ->
+// [B, Q, H, E]; scale. softmax(where(visible != 0, scale * q k^T, 0) + mask) v, with the heads
+// moved next to the last axis. Head h reads key and value head h / (H / G). mask and visible have
+// q's type and broadcast to [B, H, Q, K]. Any strides.
+//   repeat_masks (flag): the batch of those two need only divide B, and repeats.
 //   zero_nan_rows (flag): where the softmax of a row is NaN, its weights are zero instead.
 extern const Primitive kAttention;
 

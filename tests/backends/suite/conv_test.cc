@@ -130,7 +130,7 @@ TEST(Conv, LargeEnoughToBeBlocked) {
 TEST(Conv, LongLines) {
   Random random(6);
   for (int round = 0; round < trials(3 * kEpilogues); ++round) {
-    const int64_t taps = 3 + round % 10;
+    const int64_t taps = 4 + round % 10;
     const int64_t dilation = random.pick({1, 1, 3, 5, 12});
     const int64_t reach = (taps - 1) * dilation;
     const Ints pads{random.pick<int64_t>({0, reach / 2, reach + 2}), random.integer(0, reach)};
@@ -155,11 +155,11 @@ TEST(Conv, LongLines) {
 
 TEST(Conv, LongLinesKeepInfinityWithinItsWindows) {
   Random random(7);
-  const Conv conv{{1, 300, 32}, 16, {3}, {1}, {1}, {2, 0}};
+  const Conv conv{{1, 300, 32}, 16, {4}, {1}, {1}, {3, 0}};
   for (const float value : {INFINITY, NAN}) {
     for (const int64_t position : {0, 101, 102, 103, 104, 299}) {
       const std::vector inputs{random.tensor(kFloat, conv.input),
-                               random_panels(random, {1}, 96, 16)};
+                               random_panels(random, {1}, 128, 16)};
       inputs[0].data<float>()[position * 32 + 5] = value;
       EXPECT_TRUE(
           matches_everywhere(conv.operation("panels"), inputs, conv.pads, "conv.line_winograd"));

@@ -31,6 +31,8 @@ constexpr int64_t kFewestChannels = 16;
 constexpr int64_t kLeastDepth = 96;
 constexpr int64_t kShortestLine = 96;
 constexpr int64_t kFewestOutputs = 256;
+// Three would save least, and round as much as four.
+constexpr int64_t kFewestTaps = 4;
 
 // G, for the points of LineTransforms: powers of a point, over its distances from the others.
 constexpr std::array<float, kPoints* kTile> kWeightTransform = [] {
@@ -248,7 +250,7 @@ std::unique_ptr<Kernel> with_line_winograd(const KernelRequest& request, Isa isa
   const int64_t dilation = attributes.ints("dilations").back();
   const auto is_one = [](int64_t value) { return value == 1; };
   if (attributes.text("weights") != "panels" || attributes.integer("groups") != 1 ||
-      attributes.integer("channels") < kFewestChannels || taps < 3 ||
+      attributes.integer("channels") < kFewestChannels || taps < kFewestTaps ||
       !std::all_of(kernel.begin(), kernel.end() - 1, is_one) ||
       !std::ranges::all_of(attributes.ints("strides"), is_one) ||
       std::max<int64_t>((taps - 1) / kTile, 1) * dilation > kBlockTiles) {
