@@ -5,6 +5,7 @@ Corpora, logs and findings stay in the cache. To see a finding again, give its f
 
 import argparse
 import hashlib
+import os
 import re
 import subprocess
 import sys
@@ -15,6 +16,8 @@ from fuzz_seeds import LONGEST, SEEDS
 from tools.paths import cache_dir
 
 HANG_SECONDS = 30
+# The defaults spend most of the time on stack traces and on faulting in fresh memory.
+SANITIZER = {"ASAN_OPTIONS": "malloc_context_size=4:quarantine_size_mb=16"}
 
 
 def fuzz(programs, name, seconds):
@@ -28,7 +31,7 @@ def fuzz(programs, name, seconds):
     command = [programs / f"fuzz_{name}", corpus, f"-artifact_prefix={folder}/"]
     command += [f"-max_total_time={seconds}", f"-timeout={HANG_SECONDS}", f"-max_len={LONGEST}"]
     with log.open("w") as file:
-        status = subprocess.run(command, stdout=file, stderr=file).returncode
+        status = subprocess.run(command, stdout=file, stderr=file, env=os.environ | SANITIZER).returncode
     text = log.read_text(errors="replace")
     done = re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", text)
     if status or not done:

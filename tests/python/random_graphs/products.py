@@ -115,8 +115,12 @@ def _keys_and_values(g, q, keys, width):
     return [g.tensor(shape) for shape in shapes]
 
 
-def _mask(g, shape, whole_rows):
-    hidden = g.pick(-np.inf, np.finfo(np.float32).min, -1e4) if not whole_rows else -np.inf
+# Where it may be all that a row has left. At -1e4, every engine would lose the scores' last digits.
+MILD_MASK = -12.0
+
+
+def _mask(g, shape, whole_rows, finite=-1e4):
+    hidden = g.pick(-np.inf, np.finfo(np.float32).min, finite) if not whole_rows else -np.inf
 
     def hide(noise):
         mask = np.where(noise < -0.3, hidden, 0).astype(np.float32)
@@ -132,7 +136,7 @@ def _select(g, scores):
     """Replaces some scores. A fill that is not huge shows whether they are merely added to."""
     shape = [size if g.chance(0.6) else 1 for size in scores.shape]
     condition = g.map("Less", g.input(shape[g.random.randrange(len(shape)) :]), 0.0)
-    fill = g.pick(-2.0, -1e4, float(np.finfo(np.float32).min))
+    fill = g.pick(-2.0, MILD_MASK, float(np.finfo(np.float32).min))
     return g.map("Where", condition, *g.pick((scores, fill), (fill, scores)))
 
 
@@ -162,15 +166,16 @@ def attention(g, q, flaw):
         scores = g.map("Sub", g.input((keys,)), scores)
     if flaw is None and g.chance(0.1):
         scores = g.map("Add", scores, g.input((2, 1, 1, 1, 1)))
+    finite = -1e4
     if g.chance(0.3):
-        scores = _select(g, scores)
+        scores, finite = _select(g, scores), MILD_MASK
     guarded = flaw == "guard gives one" or (flaw is None and g.chance(0.3))
     if g.chance(0.3):
         widens = scores.rank < 4 and g.noisy(0.3)
         bias = g.input((2,) + (1,) * scores.rank) if widens else g.operand_for(scores.shape)
         scores = g.map("Add", scores, bias)
     if g.chance(0.6) and flaw not in ("softmax over queries", "log softmax"):
-        scores = g.map("Add", scores, _mask(g, scores.shape, guarded))
+        scores = g.map("Add", scores, _mask(g, scores.shape, guarded, finite))
     axis = g.axis(scores.rank - (2 if flaw == "softmax over queries" else 1), scores.rank)
     weights = g.map("LogSoftmax" if flaw == "log softmax" else "Softmax", scores, axis=axis)
     if flaw == "weights are needed":
