@@ -8,11 +8,11 @@ from bench.engines import OARLOCK, ORT, fma_peak_gflops, open_oarlock
 from bench.flops import count_flops
 from bench.paired import wait_until_idle
 from bench.report import Case, Row, Settings, Table
-from tools.accuracy import Oracle, check_outputs
+from tools.accuracy import check_outputs
 from tools.zoo.catalogue import MODELS, Model
 from tools.zoo.feeds import Feeds
 from tools.zoo.fetch import fetch
-from tools.zoo.stages import check_in_stages
+from tools.zoo.stages import check_in_stages, oracle_for
 
 LATENCY = Table(
     "Latency. A speed-up over ONNX Runtime (ORT) or OpenVINO is the median of the rounds' ratios.",
@@ -42,7 +42,7 @@ def _check_in_stages(model: Model, feeds: Feeds, threads: int) -> None:
 def _latency(model: Model, workload: str, settings: Settings) -> Iterator[Row]:
     path = fetch(model)
     feeds = model.workloads[workload]()
-    expected = Oracle(path).run(feeds)
+    expected = oracle_for(model).run(feeds)
     gflop = count_flops(path, feeds) / 1e9
     for threads in settings.threads:
         ours = open_oarlock(path, threads)

@@ -1,12 +1,17 @@
 """The one standard of agreement between two engines, for tests and benchmarks."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 from numpy.typing import NDArray
+from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 TOLERANCE = 1e-4
 Arrays = Mapping[str, NDArray[Any]]
@@ -45,3 +50,33 @@ def check_outputs(actual: Arrays, expected: Arrays) -> None:
                 raise Mismatch(f"'{name}' is off by {error:.3g} at a scale of {scale:.3g}")
         elif not np.array_equal(got, want):
             raise Mismatch(f"'{name}' differs in {np.count_nonzero(got != want)} places")
+
+
+class Erf(OpRun):
+    """The reference's own gives float32."""
+
+    def _run(self, x: NDArray[np.float64]) -> tuple[NDArray[np.float64]]:
+        return (np.vectorize(math.erf, otypes=[np.float64])(x),)
+
+
+class ExactOracle:
+    """onnx.reference in float64, for a model with no subgraphs and no casts to float32."""
+
+    def __init__(self, path: Path) -> None:
+        model = onnx.load(path)
+        constants = [a.t for n in model.graph.node for a in n.attribute if a.HasField("t")]
+        for tensor in [*model.graph.initializer, *constants]:
+            if tensor.data_type == onnx.TensorProto.FLOAT:
+                wide = numpy_helper.to_array(tensor).astype(np.float64)
+                tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
+        self._evaluator = ReferenceEvaluator(model, new_ops=[Erf])
+
+    def run(self, feeds: Arrays) -> Arrays:
+        wide = {name: _as(array, np.float64) for name, array in feeds.items()}
+        outputs: Any = self._evaluator.run(None, wide)
+        names = self._evaluator.output_names
+        return {name: _as(array, np.float32) for name, array in zip(names, outputs, strict=True)}
+
+
+def _as(array: NDArray[Any], dtype: type[np.floating[Any]]) -> NDArray[Any]:
+    return array.astype(dtype) if np.issubdtype(array.dtype, np.floating) else array

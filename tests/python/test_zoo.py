@@ -9,7 +9,7 @@ import oarlock
 from tools.accuracy import Oracle, check_outputs
 from tools.zoo import audio, feeds
 from tools.zoo.catalogue import EXPORTERS, MODELS, EightBits, select
-from tools.zoo.stages import check_in_stages
+from tools.zoo.stages import check_in_stages, oracle_for
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +30,7 @@ class Pair:
 
     def __init__(self, name, **options):
         self.session = oarlock.Session(path(name), **options)
-        self.oracle = Oracle(path(name))
+        self.oracle = oracle_for(MODELS[name])
 
     def run(self, ours, theirs=None):
         """Both engines' outputs, checked. Each may be given feeds that carry its own state."""

@@ -1,7 +1,7 @@
 """Every model of the zoo: where it comes from, where it is kept, and what to feed it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -90,6 +90,8 @@ class Model:
     workloads: Mapping[str, Callable[[], Feeds]]
     # Inner values whose rounding errors the rest of the graph magnifies beyond the tolerance.
     unstable: tuple[str, ...] = ()
+    # Whether ONNX Runtime's own rounding would use up much of the tolerance.
+    needs_exact_oracle: bool = False
 
     @property
     def folder(self) -> Path:
@@ -169,7 +171,11 @@ _MODELS = [
     # It rounds its activations to 8 bits, so no two engines agree within the tolerance. Its
     # quality is measured instead.
     Model("smollm2-q4-int8", FourBits("smollm2-fused", accuracy_level=4), {}),
-    *_exports("whisper-encoder", {"30s": feeds.whisper_encoder}),
+    # It magnifies the first layers' rounding. ONNX Runtime is itself up to 6e-5 from float64.
+    *(
+        replace(model, needs_exact_oracle=True)
+        for model in _exports("whisper-encoder", {"30s": feeds.whisper_encoder})
+    ),
     *_exports("whisper-decoder", {"step": partial(feeds.whisper_decoder, 32)}),
     Model(
         "silero-vad",

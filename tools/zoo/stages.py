@@ -1,12 +1,16 @@
-"""Compares an ill-conditioned model in stages, each of which can meet the usual tolerance."""
+"""Checks for models that magnify rounding errors."""
 
 from collections.abc import Callable
 
 import onnx
 
-from tools.accuracy import Arrays, Oracle, check_outputs
+from tools.accuracy import Arrays, ExactOracle, Oracle, check_outputs
 from tools.zoo.catalogue import Model
 from tools.zoo.feeds import Feeds
+
+
+def oracle_for(model: Model) -> Oracle | ExactOracle:
+    return ExactOracle(model.path) if model.needs_exact_oracle else Oracle(model.path)
 
 
 def check_in_stages(model: Model, feeds: Feeds, run: Callable[[bytes, Feeds], Arrays]) -> None:
