@@ -69,7 +69,7 @@ test-tsan: setup ## Run the C++ tests under ThreadSanitizer
 # One tree serves the two sanitizers and the fuzzers, and shows that Clang has no warnings.
 CLANG := 22
 build-asan:
-	@tools/setup.sh "$(CACHE)/venv" clang-$(CLANG) libclang-rt-$(CLANG)-dev
+	@tools/setup.sh "$(CACHE)/venv" clang-$(CLANG) libclang-rt-$(CLANG)-dev llvm-$(CLANG)
 	cmake -S . -B build/asan -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-$(CLANG) \
 		-DOARLOCK_SANITIZE=address -DOARLOCK_FUZZ=ON -DPython_EXECUTABLE="$(PYTHON)"
 	ninja -C build/asan -j$(JOBS)
@@ -77,7 +77,7 @@ build-asan:
 test-asan test-asan-python test-fuzz: export UBSAN_OPTIONS = print_stacktrace=1
 
 test-asan: build-asan ## Run the C++ tests under the address and undefined-behaviour sanitizers
-	$(CTEST) --test-dir build/asan
+	LSAN_OPTIONS=suppressions="$(CURDIR)/tests/leak_suppressions.txt" $(CTEST) --test-dir build/asan
 
 # The runtime of the sanitizers must be loaded first, and must find the C++ library's exceptions.
 ASAN_LIBRARIES = $(foreach name,libclang_rt.asan-$(shell uname -m).so libstdc++.so,\

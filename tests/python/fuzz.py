@@ -31,7 +31,9 @@ def fuzz(programs, name, seconds):
     command = [programs / f"fuzz_{name}", corpus, f"-artifact_prefix={folder}/"]
     command += [f"-max_total_time={seconds}", f"-timeout={HANG_SECONDS}", f"-max_len={LONGEST}"]
     with log.open("w") as file:
-        status = subprocess.run(command, stdout=file, stderr=file, env=os.environ | SANITIZER).returncode
+        status = subprocess.run(
+            command, stdout=file, stderr=file, env=os.environ | SANITIZER
+        ).returncode
     text = log.read_text(errors="replace")
     done = re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", text)
     if status or not done:

@@ -218,7 +218,8 @@ void arrange_rounded(const float* row, int64_t depth, int64_t block, std::byte* 
       const Floats rounded = hn::Round(hn::Mul(load_filled(row, k, depth), inverse));
       sum = hn::Add(sum, rounded);
       const LaneTag<int8_t> tag;
-      hn::StoreU(hn::DemoteTo(tag, hn::ConvertTo(kInts, rounded)), tag, bytes + k);
+      const Int32s codes = hn::ConvertTo(kInts, hn::IfThenZeroElse(hn::IsNaN(rounded), rounded));
+      hn::StoreU(hn::DemoteTo(tag, codes), tag, bytes + k);
     }
     spans->sum = HorizontalSum(sum);
   }
