@@ -37,7 +37,8 @@ oarlock_tests(api api oarlock_api)
 oarlock_tests(server server oarlock_server)
 
 add_library(refusals STATIC refusals.cc)
-target_link_libraries(refusals PUBLIC allocation_counter)
+# As an object, or a sanitizer's `new` would be found first.
+target_link_libraries(refusals PUBLIC allocation_counter INTERFACE $<TARGET_OBJECTS:allocation_counter>)
 target_link_options(refusals PUBLIC LINKER:--wrap=posix_memalign,--wrap=mmap
                     LINKER:--undefined=__wrap_mmap)
 oarlock_tests(allocation allocation oarlock_api refusals)

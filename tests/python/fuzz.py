@@ -16,8 +16,10 @@ from fuzz_seeds import LONGEST, SEEDS
 from tools.paths import cache_dir
 
 HANG_SECONDS = 30
-# The defaults spend most of the time on stack traces and on faulting in fresh memory.
-SANITIZER = {"ASAN_OPTIONS": "malloc_context_size=4:quarantine_size_mb=16"}
+# The defaults spend most of the time on stack traces, fake stacks and faulting in fresh memory.
+SANITIZER = {
+    "ASAN_OPTIONS": "malloc_context_size=4:quarantine_size_mb=16:detect_stack_use_after_return=0"
+}
 
 
 def fuzz(programs, name, seconds):
