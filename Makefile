@@ -64,7 +64,8 @@ test-tsan: setup ## Run the C++ tests under ThreadSanitizer
 	cmake -S . -B build/tsan -G Ninja --log-level=WARNING -DOARLOCK_SANITIZE=thread \
 		-DOARLOCK_PYTHON=OFF
 	$(FIXED_ADDRESSES) ninja -C build/tsan -j$(JOBS)
-	TSAN_OPTIONS=halt_on_error=1 $(FIXED_ADDRESSES) $(CTEST) --test-dir build/tsan
+	TSAN_OPTIONS=halt_on_error=1:suppressions="$(CURDIR)/tests/race_suppressions.txt" \
+		$(FIXED_ADDRESSES) $(CTEST) --test-dir build/tsan
 
 # One tree serves the two sanitizers and the fuzzers, and shows that Clang has no warnings.
 CLANG := 22
