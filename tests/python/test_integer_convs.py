@@ -9,6 +9,7 @@ from onnx import helper
 
 import oarlock
 from both_ways import DEVICE
+from eight_bit_checks import assert_near
 from models import build, random
 from operator_check import by_ort
 from saved_files import reloaded
@@ -86,18 +87,6 @@ class Network:
         plain = oarlock.compile(model, device=DEVICE, optimize=False)
         for each in (program, reloaded(program), plain):
             assert_near(*oarlock.Session(each).run(self.feeds).values(), expected)
-
-
-def assert_near(actual, expected):
-    __tracebackhide__ = True
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    if expected.dtype == np.float32:
-        np.testing.assert_allclose(actual, expected, 0, 1e-5 * np.abs(expected).max())
-    else:
-        # The last bit of a float decides a near tie.
-        errors = np.abs(actual.astype(int) - expected)
-        assert errors.max() <= 1
-        assert errors.mean() < 0.005
 
 
 LAYERS = {

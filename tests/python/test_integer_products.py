@@ -8,6 +8,7 @@ from onnx import helper
 
 import oarlock
 from both_ways import DEVICE
+from eight_bit_checks import assert_near
 from models import build, parse, random
 from operator_check import by_ort, by_reference
 from saved_files import reloaded
@@ -46,15 +47,7 @@ def check(model, feeds, expected, kernels):
         rows = oarlock.Session(program).profile(feeds).kernels
         assert [row.kernel.split(".")[0] for row in rows if row.flops > 2 * COLUMNS] == kernels
     for each in (program, reloaded(program), oarlock.compile(model, device=DEVICE, optimize=False)):
-        actual = oarlock.Session(each).run(feeds)["y"]
-        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-        if expected.dtype == np.float32:
-            np.testing.assert_allclose(actual, expected, 0, 1e-5 * np.abs(expected).max())
-        else:
-            # The last bit of a float decides a near tie.
-            errors = np.abs(actual.astype(int) - expected)
-            assert errors.max() <= 1
-            assert errors.mean() < 0.005
+        assert_near(oarlock.Session(each).run(feeds)["y"], expected)
 
 
 def dynamic_layer(weights, x):

@@ -3,6 +3,7 @@
 //
 // The same goes for a group norm, (x - mean) * factor + bias, whose factor has one element for each
 // channel of an image. There the scale and the shift need not be constant.
+#include "compiler/passes/biased_product.h"
 #include "compiler/passes/match.h"
 #include "compiler/passes/passes.h"
 #include "program/primitives/image.h"
@@ -12,11 +13,6 @@
 
 namespace oarlock::passes {
 namespace {
-
-struct Linear {
-  const Node* product = nullptr;
-  Val bias = nullptr;
-};
 
 bool is_per_channel(Val value, Val result) {
   return value->is_static && is_vector_along(value, result, result->rank() - 1);
@@ -31,18 +27,8 @@ const Node* as_product(const Rewriter& rewriter, Val value) {
              : nullptr;
 }
 
-Linear as_linear(const Rewriter& rewriter, Val value) {
-  Linear linear{as_product(rewriter, value)};
-  if (!rewriter.sole(value, prim::kMap)) return linear;
-  linear.bias = match_either_way(value, ScalarOp::kAdd, [&](Val sum, Val bias) -> Val {
-    linear.product = is_per_channel(bias, sum) ? as_product(rewriter, sum) : nullptr;
-    return linear.product ? bias : nullptr;
-  });
-  return linear;
-}
-
 Val fold_scale(Rewriter& rewriter, Val value, Val scale) {
-  const Linear linear = as_linear(rewriter, value);
+  const BiasedProduct linear = as_biased_product(rewriter, value, as_product, is_per_channel);
   if (!linear.product || !is_per_channel(scale, value)) return nullptr;
   ir::Builder& b = rewriter.b;
   const Node& old = *linear.product;
@@ -58,7 +44,7 @@ Val fold_scale(Rewriter& rewriter, Val value, Val scale) {
 }
 
 Val fold_shift(Rewriter& rewriter, Val value, Val shift) {
-  const Linear linear = as_linear(rewriter, value);
+  const BiasedProduct linear = as_biased_product(rewriter, value, as_product, is_per_channel);
   if (!linear.bias || !is_per_channel(shift, value)) return nullptr;
   return rewriter.b.add(linear.product->output(), rewriter.b.add(linear.bias, shift));
 }

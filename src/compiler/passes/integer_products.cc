@@ -2,6 +2,7 @@
 // whether the model spells them with integer operators or as floats between Q and DQ nodes.
 // An integer convolution takes in its scaling and quantising in the same way.
 #include "compiler/passes/integer_products.h"
+#include "compiler/passes/biased_product.h"
 
 #include "compiler/passes/passes.h"
 #include "program/primitives/integer_conv.h"
@@ -38,32 +39,16 @@ Val multiply_codes(ir::Builder& b, const Node& matmul) {
   return ir::integer_matmul(b, left->codes, right->codes, b.mul(left->scales, right->scales));
 }
 
-struct BiasedProduct {
-  const Node* product = nullptr;
-  Val bias = nullptr;  // Optional.
-};
-
 const Node* sole_product(const Rewriter& rewriter, Val value) {
   const Node* matmul = rewriter.sole(value, prim::kIntegerMatMul);
   return matmul ? matmul : rewriter.sole(value, prim::kIntegerConv);
-}
-
-// A product, or its sum with a value for each column. Nothing else uses either.
-BiasedProduct as_biased_product(const Rewriter& rewriter, Val value) {
-  BiasedProduct found{sole_product(rewriter, value)};
-  if (!rewriter.sole(value, prim::kMap)) return found;
-  found.bias = match_either_way(value, ScalarOp::kAdd, [&](Val sums, Val bias) -> Val {
-    found.product = is_per_column(bias, sums) ? sole_product(rewriter, sums) : nullptr;
-    return found.product ? bias : nullptr;
-  });
-  return found;
 }
 
 Val take_scales(Rewriter& rewriter, Val real, Val scales) {
   if (real->dtype() != DType::kFloat32 || !rewriter.sole(real, prim::kMap)) return nullptr;
   Val sums = before_cast(real);
   if (sums->dtype() != DType::kInt32 || !is_per_column(scales, real)) return nullptr;
-  const auto [product, bias] = as_biased_product(rewriter, sums);
+  const auto [product, bias] = as_biased_product(rewriter, sums, sole_product, is_per_column);
   if (!product) return nullptr;
   ir::Builder& b = rewriter.b;
   b.origins = product->origins;
@@ -100,7 +85,8 @@ std::optional<Factor> as_factor(ir::Builder& b, Val value, bool per_column) {
 }
 
 Val round_product(Rewriter& rewriter, const CodeBounds& bounds, Val scales, DType dtype) {
-  const auto [product, bias] = as_biased_product(rewriter, bounds.real);
+  const auto [product, bias] =
+      as_biased_product(rewriter, bounds.real, sole_product, is_per_column);
   if (!product) return nullptr;
   ir::Builder& b = rewriter.b;
   b.origins = product->origins;
