@@ -4,11 +4,10 @@
 #include <string>
 
 #include "backends/cpu/gemm/gemm.h"
-#include "backends/cpu/image_kernels.h"
 #include "backends/cpu/integer/byte_matmul.h"
 #include "backends/cpu/integer/conv/integer_conv.h"
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/layers.h"
+#include "backends/cpu/layers/layers.h"
 #include "backends/cpu/narrow/narrow_matmul.h"
 #include "backends/cpu/selection/selection.h"
 #include "backends/reference/random_kernel.h"

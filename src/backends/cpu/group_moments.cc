@@ -2,7 +2,6 @@
 // Those sums are then merged, over the chunks and the channels of each group, in float64.
 #include <cmath>
 
-#include "backends/cpu/image_kernels.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/simd/normalize_loops.h"
 #include "backends/reference/image.h"

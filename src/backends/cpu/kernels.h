@@ -88,6 +88,7 @@ std::unique_ptr<Kernel> create_from_dims(const KernelRequest& request, Isa isa);
 std::unique_ptr<Kernel> create_reduce(const KernelRequest& request, Isa isa);
 std::unique_ptr<Kernel> create_softmax(const KernelRequest& request, Isa isa);
 std::unique_ptr<Kernel> create_norm(const KernelRequest& request, Isa isa);
+std::unique_ptr<Kernel> create_group_moments(const KernelRequest& request, Isa isa);
 std::unique_ptr<Kernel> create_pool(const KernelRequest& request, Isa isa);
 std::unique_ptr<Kernel> create_overlap_add(const KernelRequest& request, Isa isa);
 

@@ -9,6 +9,7 @@ std::unique_ptr<Kernel> create_matmul(const KernelRequest& request, Isa isa);
 std::unique_ptr<Kernel> create_conv(const KernelRequest& request, Isa isa);
 // For a separable convolution, and for a plain one whose weights are interleaved.
 std::unique_ptr<Kernel> create_plane_conv(const KernelRequest& request, Isa isa);
+std::unique_ptr<Kernel> create_assembled_conv(const KernelRequest& request, Isa isa);
 std::unique_ptr<Kernel> create_attention(const KernelRequest& request, Isa isa);
 
 }  // namespace oarlock::cpu
