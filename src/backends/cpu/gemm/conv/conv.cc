@@ -1,6 +1,6 @@
 // A convolution as a product of its windows, read in place, and its weights.
 #include "backends/cpu/gemm/block_product.h"
-#include "backends/cpu/gemm/conv/patch_convs.h"
+#include "backends/cpu/gemm/conv/special_convs.h"
 #include "backends/cpu/gemm/conv/windows.h"
 #include "backends/cpu/gemm/epilogue.h"
 #include "backends/cpu/gemm/fine_partition.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "backends/cpu/gemm/conv/activation.h"
-#include "backends/cpu/gemm/conv/patch_convs.h"
+#include "backends/cpu/gemm/conv/special_convs.h"
 #include "backends/cpu/gemm/epilogue.h"
 #include "backends/cpu/gemm/gemm_kernel.h"
 #include "backends/cpu/gemm/partition.h"

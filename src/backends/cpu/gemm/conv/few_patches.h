@@ -2,7 +2,7 @@
 // transformed weights, even in a cache.
 #pragma once
 
-#include "backends/cpu/gemm/conv/patch_kernels.h"
+#include "backends/cpu/gemm/conv/winograd_loops.h"
 
 namespace oarlock::cpu::gemm {
 

@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "backends/cpu/gemm/block_product.h"
-#include "backends/cpu/gemm/conv/patch_convs.h"
-#include "backends/cpu/gemm/conv/patch_kernels.h"
+#include "backends/cpu/gemm/conv/line_transforms.h"
+#include "backends/cpu/gemm/conv/special_convs.h"
 #include "backends/cpu/gemm/epilogue.h"
 #include "backends/cpu/gemm/gemm_kernel.h"
 #include "backends/cpu/gemm/partition.h"

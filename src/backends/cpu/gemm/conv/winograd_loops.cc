@@ -1,78 +1,25 @@
-#include "backends/cpu/gemm/conv/patch_kernels.h"
+#include "backends/cpu/gemm/conv/winograd_loops.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "backends/cpu/simd/targets.h"
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/gemm/conv/patch_kernels.cc"
+#define HWY_TARGET_INCLUDE "backends/cpu/gemm/conv/winograd_loops.cc"
 #include <hwy/foreach_target.h>
 
+#include "backends/cpu/gemm/conv/points-inl.h"
 #include "backends/cpu/gemm/conv/taps-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::gemm::HWY_NAMESPACE {
 namespace {
 
-// A copy of a target and its Finish, which the compiler knows that no store changes.
-struct LocalTarget {
-  explicit LocalTarget(const Target& target)
-      : finish(target.finish ? *target.finish : Finish{}), c(target) {
-    c.finish = &finish;
-  }
-  LocalTarget(const LocalTarget&) = delete;
-
-  Finish finish;
-  Target c;
-};
-
-// Stores `width` <= kWidth pixels in every `row_step`-th row of c, for `count` channels.
-template <int kWidth>
-HWY_INLINE void store_pixels(const Floats* line, int64_t width, const Target& c, int64_t row,
-                             int64_t row_step, int64_t channel, int64_t count) {
-  if (width == kWidth && count == kLanes) {
-    Floats pixels[kWidth][1];
-    OARLOCK_UNROLLED for (int x = 0; x < kWidth; ++x) pixels[x][0] = line[x];
-    store_tile(pixels, c, row, channel, kLanes, row_step);
-  } else {
-    HWY_ALIGN float spilled[kWidth * kLanes];
-    OARLOCK_UNROLLED for (int x = 0; x < kWidth; ++x) StoreFloats(line[x], spilled + x * kLanes);
-    for (int64_t x = 0; x < width; ++x) {
-      Floats pixel[1][1] = {{LoadFloats(spilled + x * kLanes)}};
-      store_tile<true>(pixel, c, row + x * row_step, channel, count);
-    }
-  }
-}
-
 template <int kWidth>
 HWY_INLINE void store_line(const Floats* line, const TileTarget& tile, int64_t y, int64_t channel,
                            int64_t count) {
   store_pixels<kWidth>(line, tile.width, tile.c, y * tile.line_rows, tile.pixel_rows, channel,
                        count);
-}
-
-// Multiplies by Winograd's B^T for the points 0, 1, -1, (2, -2,) infinity, in place.
-HWY_INLINE void transform_input(Floats (&d)[4]) {
-  const Floats d1 = d[1];
-  d[0] = hn::Sub(d[0], d[2]);
-  d[1] = hn::Add(d1, d[2]);
-  d[2] = hn::Sub(d[2], d1);
-  d[3] = hn::Sub(d1, d[3]);
-}
-
-HWY_INLINE void transform_input(Floats (&d)[6]) {
-  const Floats two = Splat(2);
-  const Floats four = Splat(4);
-  const Floats even1 = hn::NegMulAdd(four, d[2], d[4]);
-  const Floats odd1 = hn::NegMulAdd(four, d[1], d[3]);
-  const Floats even2 = hn::Sub(d[4], d[2]);
-  const Floats odd2 = hn::Sub(d[3], d[1]);
-  d[0] = hn::MulAdd(four, hn::Sub(d[0], d[2]), even2);
-  d[5] = hn::NegMulAdd(four, odd2, hn::Sub(d[5], d[3]));
-  d[1] = hn::Add(even1, odd1);
-  d[2] = hn::Sub(even1, odd1);
-  d[3] = hn::MulAdd(two, odd2, even2);
-  d[4] = hn::NegMulAdd(two, odd2, even2);
 }
 
 // Multiplies by the factors that transform_taps() leaves out, and then by A^T. The result is in all
@@ -91,18 +38,6 @@ HWY_INLINE void scale_and_transform(Floats (&m)[6]) {
   m[1] = hn::MulAdd(Splat(1.0F / 12), difference2, difference1);
   m[2] = hn::NegMulAdd(Splat(-1.0F / 6), sum2, sum1);
   m[3] = hn::MulAdd(Splat(1.0F / 3), difference2, hn::Add(difference1, m[5]));
-}
-
-// Multiplies by A^T alone.
-HWY_INLINE void transform_output(Floats (&m)[6]) {
-  const Floats sum1 = hn::Add(m[1], m[2]);
-  const Floats difference1 = hn::Sub(m[1], m[2]);
-  const Floats sum2 = hn::Add(m[3], m[4]);
-  const Floats difference2 = hn::Sub(m[3], m[4]);
-  m[0] = hn::Add(m[0], hn::Add(sum1, sum2));
-  m[1] = hn::MulAdd(Splat(2), difference2, difference1);
-  m[2] = hn::MulAdd(Splat(4), sum2, sum1);
-  m[3] = hn::Add(hn::MulAdd(Splat(8), difference2, difference1), m[5]);
 }
 
 template <int kSide, bool kPartial>
@@ -335,76 +270,6 @@ bool output(const float* points, int64_t point_stride, int64_t channels, const T
   return std::isfinite(HorizontalSum(total));
 }
 
-constexpr int kLineTile = LineTransforms::kTile;
-constexpr int kLinePoints = LineTransforms::kPoints;
-
-// The point 1/2 multiplies the polynomials of the other six by x - 1/2, and its own is the one that
-// infinity had.
-template <bool kPartial>
-HWY_INLINE void line_input_vector(const float* (&pixels)[kLinePoints], int64_t channel,
-                                  int64_t count, float* points, int64_t point_stride) {
-  Floats d[kLinePoints];
-  OARLOCK_UNROLLED for (int i = 0; i < kLinePoints; ++i) {
-    d[i] = kPartial ? LoadFirst(pixels[i] + channel, count) : LoadFloats(pixels[i] + channel);
-  }
-  Floats e[6];
-  OARLOCK_UNROLLED for (int i = 0; i < 6; ++i) e[i] = hn::NegMulAdd(Splat(0.5F), d[i], d[i + 1]);
-  const Floats at_half = hn::NegMulAdd(Splat(4), hn::Sub(d[3], d[1]), hn::Sub(d[5], d[3]));
-  transform_input(e);
-  points += channel;
-  OARLOCK_UNROLLED for (int i = 0; i < 6; ++i, points += point_stride) StoreFloats(e[i], points);
-  StoreFloats(at_half, points);
-}
-
-void line_input(const LineTransforms::Tiles& shape, const float* line, int64_t first,
-                int64_t length, const float* zeros, float* points) {
-  const auto [count, dilation, channels, tile_stride, point_stride] = shape;
-  for (int64_t tile = 0; tile < count; tile += dilation, first += kLineTile * dilation) {
-    for (int64_t start = first; start < first + dilation; ++start, points += tile_stride) {
-      const float* pixels[kLinePoints];
-      OARLOCK_UNROLLED for (int i = 0; i < kLinePoints; ++i) {
-        const int64_t at = start + i * dilation;
-        pixels[i] = at >= 0 && at < length ? line + at * channels : zeros;
-      }
-      int64_t channel = 0;
-      for (; channel + kLanes <= channels; channel += kLanes) {
-        line_input_vector<false>(pixels, channel, kLanes, points, point_stride);
-      }
-      if (channel < channels)
-        line_input_vector<true>(pixels, channel, channels - channel, points, point_stride);
-    }
-  }
-}
-
-bool line_output(const LineTransforms::Tiles& shape, const float* points, const Target& target,
-                 int64_t length) {
-  const auto [count, dilation, channels, tile_stride, point_stride] = shape;
-  const LocalTarget local(target);
-  Floats poison = hn::Zero(kFloats);
-  for (int64_t tile = 0; tile < count; tile += dilation) {
-    const int64_t first = tile * kLineTile;
-    for (int64_t row = first; row < first + dilation; ++row, points += tile_stride) {
-      int64_t width = kLineTile;
-      while (width > 0 && row + (width - 1) * dilation >= length) --width;
-      for (int64_t channel = 0; channel < channels; channel += kLanes) {
-        Floats m[6];
-        OARLOCK_UNROLLED for (int i = 0; i < 6; ++i) m[i] =
-            LoadFloats(points + i * point_stride + channel);
-        const Floats at_half = LoadFloats(points + 6 * point_stride + channel);
-        transform_output(m);
-        OARLOCK_UNROLLED for (int i = 0; i < kLineTile; ++i) m[i] =
-            hn::MulAdd(Splat(1.0F / static_cast<float>(1 << i)), at_half, m[i]);
-        poison = hn::MulAdd(hn::Add(hn::Add(m[0], m[1]), hn::Add(m[2], m[3])), hn::Zero(kFloats),
-                            poison);
-        store_pixels<kLineTile>(m, width, local.c, row, dilation, channel,
-                                std::min(channels - channel, kLanes));
-      }
-    }
-  }
-  return HorizontalSum(poison) == 0;
-}
-
-constexpr LineTransforms kLine{line_input, line_output};
 constexpr WinogradKernels kTile2{kStrip, input<4>, multiply_points<4>, output<4>};
 constexpr WinogradKernels kTile4{kStrip, input<6>, multiply_points<6>, output<6>};
 
@@ -418,8 +283,6 @@ namespace oarlock::cpu::gemm {
 WinogradKernels winograd_kernels(int64_t tile, Isa isa) {
   return tile == 2 ? OARLOCK_FOR_ISA(isa, kTile2) : OARLOCK_FOR_ISA(isa, kTile4);
 }
-
-LineTransforms line_transforms(Isa isa) { return OARLOCK_FOR_ISA(isa, kLine); }
 
 }  // namespace oarlock::cpu::gemm
 #endif
