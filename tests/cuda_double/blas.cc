@@ -129,9 +129,7 @@ EXPORTED int cublasLtMatmulDescDestroy(void* id) {
 EXPORTED int cublasLtMatrixLayoutCreate(void** id, int type, uint64_t rows, uint64_t columns,
                                         int64_t leading) {
   const std::map<int, DType> types{{lt::kFloat32, DType::kFloat32},
-                                   {lt::kFloat64, DType::kFloat64},
-                                   {lt::kFloat16, DType::kFloat16},
-                                   {lt::kBFloat16, DType::kBFloat16}};
+                                   {lt::kFloat64, DType::kFloat64}};
   CALL(kNothing, {
     require(types.contains(type), "unknown type");
     require(rows > 0 && columns > 0 && std::cmp_greater_equal(leading, rows),

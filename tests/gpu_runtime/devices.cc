@@ -1,7 +1,7 @@
 #include "tests/gpu_runtime/devices.h"
 
 #include "backends/cuda/cuda.h"
-#include "backends/gpu/device/library.h"
+#include "backends/gpu/device/environment.h"
 #include "backends/opencl/opencl.h"
 
 namespace oarlock::test {

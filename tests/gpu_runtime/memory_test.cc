@@ -1,4 +1,3 @@
-#include "backends/gpu/device/library.h"
 #include "tests/gpu_runtime/devices.h"
 
 namespace oarlock::test {
@@ -48,18 +47,6 @@ TEST_P(GpuMemoryTest, BuffersOfUnfinishedWorkAreWaitedFor) {
     Steps(*own).add({in.get()}, {out.get()}, 10, 1).submit(*queue);
   }
   drain(*queue);
-}
-
-TEST(GpuSettings, SizesAreParsedOrRefused) {
-  const auto parse = [](const char* text) {
-    const ScopedVariable variable("OARLOCK_TEST_SIZE", text);
-    return gpu::size_from_environment("OARLOCK_TEST_SIZE", 5);
-  };
-  EXPECT_EQ(parse(""), 5);
-  EXPECT_EQ(parse("4096"), 4096);
-  EXPECT_EQ(parse("3G"), size_t{3} << 30);
-  for (const char* bad : {"-1", "G", "1.5G", "2 GB", "99999999999999G"})
-    EXPECT_ERROR(parse(bad), kDevice, "OARLOCK_TEST_SIZE is");
 }
 
 }  // namespace

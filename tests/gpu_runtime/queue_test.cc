@@ -205,8 +205,7 @@ TEST_P(GpuQueueTest, TheVendorsLibraryMultiplies) {
   const ScopedVariable wanted("OARLOCK_GPU_BLAS", "1");
   const auto own = open_own(GetParam());
   std::vector<DType> dtypes{DType::kFloat32};
-  if (GetParam().starts_with("cuda"))
-    dtypes.insert(dtypes.end(), {DType::kFloat16, DType::kBFloat16, DType::kFloat64});
+  if (GetParam().starts_with("cuda")) dtypes.push_back(DType::kFloat64);
   for (const DType dtype : dtypes) {
     for (int form = 0; form < 8; ++form)
       check_product(*own, dtype, form < 4 ? 1 : 3, (form & 1) != 0, (form & 2) != 0);

@@ -124,8 +124,6 @@ TEST(Declarations, CublasLt) {
   DECLARED(multiply, cublasLtMatmul);
   EXPECT_EQ(lt::kFloat32, CUDA_R_32F);
   EXPECT_EQ(lt::kFloat64, CUDA_R_64F);
-  EXPECT_EQ(lt::kFloat16, CUDA_R_16F);
-  EXPECT_EQ(lt::kBFloat16, CUDA_R_16BF);
   EXPECT_EQ(lt::kComputeFloat32, CUBLAS_COMPUTE_32F);
   EXPECT_EQ(lt::kComputeFloat64, CUBLAS_COMPUTE_64F);
   EXPECT_EQ(lt::kTransposeA, CUBLASLT_MATMUL_DESC_TRANSA);

@@ -1,4 +1,5 @@
 #include "backends/opencl/api.h"
+#include "tests/expect_error.h"
 #include "tests/gpu_toolkits/declarations.h"
 
 #if __has_include(<CL/cl.h>) && __has_include(<clblast_c.h>)
@@ -78,6 +79,24 @@ TEST(Declarations, OpenCl) {
   EXPECT_EQ(opencl::kProgramBuildLog, CL_PROGRAM_BUILD_LOG);
   EXPECT_EQ(opencl::kEventStatus, CL_EVENT_COMMAND_EXECUTION_STATUS);
   EXPECT_EQ(opencl::kProfilingEnd, CL_PROFILING_COMMAND_END);
+}
+
+TEST(Declarations, OpenClStatusesAreNamed) {
+#define NAMED(status) \
+  EXPECT_ERROR(opencl::fail_call("f", status), kDevice, "f failed with " #status)
+  NAMED(CL_MEM_OBJECT_ALLOCATION_FAILURE);
+  NAMED(CL_OUT_OF_RESOURCES);
+  NAMED(CL_OUT_OF_HOST_MEMORY);
+  NAMED(CL_BUILD_PROGRAM_FAILURE);
+  NAMED(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
+  NAMED(CL_INVALID_COMMAND_QUEUE);
+  NAMED(CL_INVALID_ARG_SIZE);
+  NAMED(CL_INVALID_WORK_GROUP_SIZE);
+  NAMED(CL_INVALID_WORK_ITEM_SIZE);
+  NAMED(CL_INVALID_BUFFER_SIZE);
+  NAMED(CL_INVALID_GLOBAL_WORK_SIZE);
+  EXPECT_ERROR(opencl::fail_call(decltype(opencl::BlastApi::gemm)::kName, -1011), kDevice,
+               "status -1011; OARLOCK_GPU_BLAS=0");
 }
 
 TEST(Declarations, ClBlast) {

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "backends/cuda/toolkit.h"
+#include "backends/gpu/device/environment.h"
 
 namespace oarlock::cuda {
 namespace {
@@ -45,8 +46,6 @@ void set(const Function& function, const Object& object, int attribute, T value)
 std::optional<int> element_type(DType dtype) {
   if (dtype == DType::kFloat32) return lt::kFloat32;
   if (dtype == DType::kFloat64) return lt::kFloat64;
-  if (dtype == DType::kFloat16) return lt::kFloat16;
-  if (dtype == DType::kBFloat16) return lt::kBFloat16;
   return std::nullopt;
 }
 
@@ -78,13 +77,8 @@ MatrixLayout layout_of(const ProductShape& product, const ProductShape::Operand&
 }  // namespace
 
 const lt::Api* lt::api() {
-  static const Api* const loaded = []() -> const Api* {
-    try {
-      return new Api{{"OARLOCK_CUBLASLT_LIBRARY", toolkit_candidates("cublasLt", "cublas")}};
-    } catch (const Error&) {
-      return nullptr;
-    }
-  }();
+  static const Api* const loaded =
+      gpu::load_optional<Api>("OARLOCK_CUBLASLT_LIBRARY", toolkit_candidates("cublasLt", "cublas"));
   return loaded;
 }
 

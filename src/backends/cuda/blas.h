@@ -1,5 +1,5 @@
-// Matrix products by cuBLASLt, at the precision of their operands: never TF32, and half precision
-// accumulates in float32. The device's context must be current.
+// Matrix products of float32 and float64 by cuBLASLt, at the precision of their operands: never
+// TF32. The device's context must be current.
 #pragma once
 
 #include <map>

@@ -12,8 +12,6 @@ using Preference = struct OpaquePreference*;
 
 constexpr int kFloat32 = 0;
 constexpr int kFloat64 = 1;
-constexpr int kFloat16 = 2;
-constexpr int kBFloat16 = 14;
 constexpr int kComputeFloat32 = 68;
 constexpr int kComputeFloat64 = 70;
 

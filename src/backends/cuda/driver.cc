@@ -4,6 +4,7 @@
 #include "backends/cuda/function.h"
 #include "backends/cuda/nvrtc.h"
 #include "backends/cuda/stream.h"
+#include "backends/gpu/device/environment.h"
 
 namespace oarlock::cuda {
 namespace {

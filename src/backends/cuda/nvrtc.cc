@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backends/cuda/toolkit.h"
+#include "backends/gpu/device/environment.h"
 #include "base/error.h"
 #include "base/text.h"
 

@@ -1,4 +1,5 @@
 #include "backends/cuda/toolkit.h"
+#include "backends/gpu/device/environment.h"
 
 #include <dlfcn.h>
 #include <sys/auxv.h>

@@ -5,12 +5,17 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "runtime/device/device.h"
 
 namespace oarlock::gpu {
 
 enum class Dialect : uint8_t { kOpenCl, kCuda };
+
+constexpr std::string_view backend_name(Dialect dialect) {
+  return dialect == Dialect::kCuda ? "cuda" : "opencl";
+}
 
 // What a kernel's source may depend on, besides its operation, types and ranks.
 struct Capabilities {
@@ -71,7 +76,11 @@ struct Matrix {
   int64_t batch_stride = 0;
 };
 
-// c [rows, columns] = a [rows, depth] b [depth, columns], `batch` times. No size is 0.
+// The libraries put the batch on an axis of the grid that ends here.
+constexpr int64_t kMostBatch = 65'535;
+
+// c [rows, columns] = a [rows, depth] b [depth, columns], `batch` times. No size is 0, and
+// `batch` is at most kMostBatch.
 struct Product {
   DType dtype;
   int64_t batch, rows, columns, depth;

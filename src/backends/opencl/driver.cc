@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <array>
+#include <vector>
 
+#include "backends/gpu/device/environment.h"
 #include "backends/opencl/opencl.h"
 #include "backends/opencl/stream.h"
 
@@ -25,7 +28,7 @@ std::string build_options(DeviceId device) {
 gpu::DriverInfo describe(PlatformId platform, DeviceId device, const std::string& options) {
   gpu::DriverInfo info;
   info.capabilities.dialect = gpu::Dialect::kOpenCl;
-  // A kernel with many registers may get fewer threads than the device's most, but 256 is safe.
+  // Kernels state the size of their groups, so the compiler fits their registers to it.
   info.capabilities.most_threads =
       static_cast<int>(std::min<size_t>(property<size_t>(device, kDeviceGroupSize), 256));
   info.capabilities.local_bytes = property<uint64_t>(device, kDeviceLocalSize);
@@ -173,6 +176,21 @@ bool is_usable(DeviceId device) {
          property<std::string>(device, kDeviceVersion) >= "OpenCL 1.2";
 }
 
+// In the order in which devices are numbered.
+enum Kind : uint8_t { kGpu, kAccelerator, kCpu, kKinds };
+
+Kind kind_of(DeviceId device) {
+  const auto type = property<uint64_t>(device, kDeviceType);
+  if ((type & kTypeGpu) != 0) return kGpu;
+  return (type & kTypeCpu) != 0 ? kCpu : kAccelerator;
+}
+
+std::string description_of(PlatformId platform, DeviceId device) {
+  return fmt::format("{}, {} ({})", property<std::string>(device, kDeviceName),
+                     gpu::memory_text(property<uint64_t>(device, kDeviceMemorySize)),
+                     query<std::string>(api().platform_info, platform, kPlatformName));
+}
+
 }  // namespace
 
 std::vector<gpu::FoundDevice> find_devices() {
@@ -186,7 +204,7 @@ std::vector<gpu::FoundDevice> find_devices() {
     fail(ErrorKind::kDevice,
          "no OpenCL driver is installed; install the GPU vendor's, or PoCL to run on the CPU");
   }
-  std::array<std::vector<gpu::FoundDevice>, 3> by_kind;
+  std::array<std::vector<gpu::FoundDevice>, kKinds> by_kind;
   std::string unusable = "none runs OpenCL 1.2 with a compiler";
   for (PlatformId platform : platforms) {
     const auto list = [&](uint32_t size, DeviceId* ids, uint32_t* count) {
@@ -196,15 +214,9 @@ std::vector<gpu::FoundDevice> find_devices() {
       // One broken driver must not hide the others.
       try {
         if (!is_usable(device)) continue;
-        const auto type = property<uint64_t>(device, kDeviceType);
-        by_kind[(type & kTypeGpu) != 0   ? 0
-                : (type & kTypeCpu) == 0 ? 1
-                                         : 2]
-            .push_back(
-                {fmt::format("{}, {} ({})", property<std::string>(device, kDeviceName),
-                             gpu::memory_text(property<uint64_t>(device, kDeviceMemorySize)),
-                             query<std::string>(api().platform_info, platform, kPlatformName)),
-                 [=] { return std::make_unique<Driver>(platform, device); }});
+        by_kind[kind_of(device)].push_back({description_of(platform, device), [=] {
+                                              return std::make_unique<Driver>(platform, device);
+                                            }});
       } catch (const Error& error) {
         unusable = error.what();
       }

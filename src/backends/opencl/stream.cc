@@ -58,7 +58,6 @@ class Stream final : public gpu::Stream {
       : queue_(create(api().create_queue, context, device, kQueueProfiling)),
         uses_clblast_(uses_clblast) {}
 
-  // CLBlast would accumulate half precision in half precision.
   bool can_multiply(const ProductShape& p, size_t furthest_offset) override {
     const auto start = static_cast<int64_t>(furthest_offset / sizeof(float));
     return uses_clblast_ && p.dtype == DType::kFloat32 && !p.c.is_transposed &&

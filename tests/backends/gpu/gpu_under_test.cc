@@ -73,6 +73,7 @@ class Gpu final : public TestDevice, private gpu::LaunchQueue {
   // Where the vendor's library is absent or declines, the reference stands in for it.
   bool multiply(const gpu::Product& product) override {
     if (!has_library_) return false;
+    OARLOCK_ASSERT(product.batch <= 65'535);
     if (queue_.multiply(product)) return true;
     queue_.finish();
     const auto& [dtype, batch, rows, columns, depth, a, b, c] = product;

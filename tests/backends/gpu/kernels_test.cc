@@ -96,6 +96,16 @@ TEST(GpuKernels, LargeProductsGoToTheLibraryIfThereIsOne) {
   }
 }
 
+TEST(GpuKernels, ALargeBatchGoesToTheLibraryInPieces) {
+  if (effort() == Effort::kEmulated) GTEST_SKIP() << "too large";
+  Random random(8);
+  PretendingBuilder builder(PretendingBuilder::kLarge);
+  KernelChecker checker = builder.subject().checker({&prim::kMatMul});
+  EXPECT_TRUE(checker.matches_reference(
+      {random.tensor(kFloat32, {65'540, 5, 1}), random.tensor(kFloat32, {65'540, 1, 2})}));
+  EXPECT_EQ(checker.kernel_name(), "matmul.library");
+}
+
 TEST_P(GpuVariants, Conv) {
   const Conv conv{{}, 6, {3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}};
   check(conv.operation("plain"),
@@ -122,6 +132,32 @@ TEST_P(GpuVariants, Scatter) {
         {{"scatter_elements", operands(5)}, {"scatter_elements.claims", operands(300)}});
 }
 
+// With room for each of them, the arguments would be more than a GPU takes.
+TEST_P(GpuVariants, AxesOfSizeOneTakeNoRoom) {
+  const auto tall = [](int64_t first, int64_t last) {
+    Shape shape(200, 1);
+    shape[0] = first;
+    shape[199] = last;
+    return shape;
+  };
+  const Tensor x = floats(tall(3, 5));
+  const Tensor indices = random_.tensor(kInt64, tall(2, 5), -3, 2);
+  const Attributes along{{"axis", int64_t{0}}};
+  ScalarProgram sum;
+  sum.finish(sum.apply(ScalarOp::kAdd, {sum.input(0, kFloat32), sum.input(1, kFloat32)}));
+  Ints pads(400, 0);
+  pads[0] = pads[7] = pads[399] = 1;
+  check({&prim::kMap, {{"program", sum}}}, {{"map", {x, floats(tall(3, 1))}}});
+  check({&prim::kCopy}, {{"copy", {x}}});
+  check({&prim::kConcat, along}, {{"concat", {x, floats(tall(2, 5))}}});
+  check({&prim::kPad, {{"mode", "constant"}}}, {{"pad", {x, floats({})}, pads}});
+  check({&prim::kReduce, {{"kind", "sum"}, {"axes", Ints{0}}}}, {{"reduce", {x}}});
+  check({&prim::kMatMul}, {{"matmul.few_rows", {x, floats({5, 4})}}});
+  check({&prim::kGatherElements, along}, {{"gather_elements", {x, indices}}});
+  check({&prim::kScatterElements, {{"axis", int64_t{0}}, {"reduction", "none"}}},
+        {{"scatter_elements", {x, indices, floats(tall(2, 5))}}});
+}
+
 // Small groups need builds of their own.
 INSTANTIATE_TEST_SUITE_P(Threads, GpuVariants, testing::ValuesIn(choices(2, {256, 64, 16})),
                          testing::PrintToStringParamName());
@@ -130,7 +166,7 @@ TEST(GpuKernels, AHighRankBuildsOnce) {
   Random random(1);
   PretendingBuilder builder(PretendingBuilder::kSmall);
   KernelChecker checker = builder.subject().checker({&prim::kPad, {{"mode", "wrap"}}});
-  for (const int64_t size : {1, 2}) {
+  for (const int64_t size : {2, 1, 2}) {
     EXPECT_TRUE(checker.matches_reference(
         {random.tensor(kFloat32, Shape(9, size)), random.tensor(kFloat32, {})},
         {1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}));
@@ -214,6 +250,17 @@ TEST(GpuKernels, AHugeGridTakesSeveralLaunches) {
   kernel->prepare(shapes);
   kernel->run({shapes, {}, {&nowhere, 1}, {}, serial, strings, &queue});
   EXPECT_EQ(queue.covered, count);
+}
+
+TEST(GpuKernels, TheScratchSizeOfAttentionDoesNotWrap) {
+  constexpr int64_t kHeads = int64_t{1} << 22;
+  const Layout keys{kFloat32, {1, 1, int64_t{1} << 46, 2}, {0, 0, 0, 1}};
+  const std::vector inputs{Layout::dense(kFloat32, {1, kHeads, 1, 2}), keys, keys};
+  const Layout y = Layout::dense(kFloat32, {1, 1, kHeads, 2});
+  const Operation op{&prim::kAttention, {{"scale", 1.0}}};
+  const std::unique_ptr<Kernel> kernel =
+      subjects()[0].factory({op, std::vector(3, kFloat32), {&y.dtype, 1}});
+  EXPECT_EQ(kernel->prepare({inputs, {&y, 1}}).scratch_bytes, size_t{INT64_MAX});
 }
 
 TEST(GpuSupport, DiffersOnlyInArithmeticOnFloat64) {

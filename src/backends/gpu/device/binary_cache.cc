@@ -4,7 +4,7 @@
 #include <fstream>
 #include <vector>
 
-#include "backends/gpu/device/library.h"
+#include "backends/gpu/device/environment.h"
 #include "base/atomic_file.h"
 #include "base/error.h"
 

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "backends/gpu/device/library.h"
+#include "backends/gpu/device/environment.h"
 #include "backends/gpu/kernels/kernels.h"
 #include "program/primitives/placement.h"
 
@@ -39,8 +39,7 @@ GpuDevice::GpuDevice(std::string name, std::unique_ptr<Driver> driver)
 std::unique_ptr<Kernel> GpuDevice::create_kernel(const KernelRequest& request) const {
   lifetime_.require_alive(name_);
   if (request.op.primitive == &prim::kDeviceCopy)
-    return create_copy_kernel(builder_.capabilities().dialect == Dialect::kCuda ? "cuda"
-                                                                                : "opencl");
+    return create_copy_kernel(backend_name(builder_.capabilities().dialect));
   if (std::unique_ptr<Kernel> kernel = gpu::create_kernel(request, builder_)) return kernel;
   fail(ErrorKind::kDevice, "{} has no kernel for {}", name_, request.op.primitive->name);
 }

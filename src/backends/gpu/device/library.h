@@ -7,6 +7,9 @@
 #include <string>
 #include <utility>
 
+#include "backends/gpu/device/environment.h"
+#include "base/error.h"
+
 namespace oarlock::gpu {
 
 class Library {
@@ -23,6 +26,18 @@ class Library {
   std::string path_;
   void* handle_ = nullptr;
 };
+
+// For a table of symbols that the back end can do without. Null if its library is absent or too
+// old, unless the variable names a file: that must load. The table is never freed.
+template <class Table>
+const Table* load_optional(const char* variable, std::span<const std::string> candidates) {
+  try {
+    return new Table{{variable, candidates}};
+  } catch (const Error&) {
+    if (!environment_variable(variable).empty()) throw;
+    return nullptr;
+  }
+}
 
 template <size_t N>
 struct SymbolName {
@@ -45,15 +60,5 @@ class Symbol {
  private:
   Signature* function_;
 };
-
-// Empty if it is not set.
-std::string environment_variable(const char* name);
-
-// A number of bytes, with an optional K, M or G. `otherwise` if it is not set; anything else is a
-// device error.
-size_t size_from_environment(const char* name, size_t otherwise);
-
-// 0 or 1, in the same way.
-bool switch_from_environment(const char* name, bool otherwise);
 
 }  // namespace oarlock::gpu

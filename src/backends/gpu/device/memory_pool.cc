@@ -80,14 +80,16 @@ MemoryPool::Block* MemoryPool::create(size_t size) {
     const std::lock_guard undoing(mutex_);
     used_ -= size;
   };
+  Allocation allocation;
   try {
-    Allocation allocation = driver_.allocate(kind_, size);
+    allocation = driver_.allocate(kind_, size);
     if (allocation.handle == 0) {
       trim();
       allocation = driver_.allocate(kind_, size);
     }
     if (allocation.handle != 0) return new Block(*this, size, allocation);
   } catch (...) {
+    if (allocation.handle != 0) driver_.free(kind_, allocation);
     undo();
     throw;
   }

@@ -11,9 +11,9 @@
 namespace oarlock::gpu {
 namespace {
 
-class CopyKernel final : public Kernel {
+class DeviceCopyKernel final : public Kernel {
  public:
-  explicit CopyKernel(std::string_view backend) : backend_(backend) {}
+  explicit DeviceCopyKernel(std::string_view backend) : backend_(backend) {}
 
   std::string_view backend() const override { return backend_; }
   std::string_view name() const override { return "device_copy"; }
@@ -32,7 +32,7 @@ class CopyKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> create_copy_kernel(std::string_view backend) {
-  return std::make_unique<CopyKernel>(backend);
+  return std::make_unique<DeviceCopyKernel>(backend);
 }
 
 // One call of submit(), transfer() or drain(), and how far it has got.
@@ -109,7 +109,7 @@ std::optional<Lane> GpuQueue::State::send_next(Job& job) {
     return std::nullopt;
   }
   try {
-    if (typeid(*dispatch.kernel) == typeid(CopyKernel)) {
+    if (typeid(*dispatch.kernel) == typeid(DeviceCopyKernel)) {
       return send_copy(
           job, {dispatch.inputs[0], dispatch.outputs[0], dispatch.shapes.outputs[0].bytes()});
     }

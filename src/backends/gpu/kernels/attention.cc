@@ -56,9 +56,12 @@ class AttentionKernel final : public GpuKernel {
       return plan;
     }
     blocks_ = std::max<int64_t>(ceil_div(k.dim(2), group_threads(capabilities())), 1);
-    describe(decode_.start(rows * blocks_), shapes).add({blocks_});
+    // Keys that are a broadcast view can be far more than any memory holds.
+    const int64_t records = saturating_mul(rows, blocks_);
+    const int64_t record_bytes = (width + 2) * static_cast<int64_t>(size_of(y.dtype));
+    describe(decode_.start(records), shapes).add({blocks_});
     describe(merge_.start_items(y.count()), shapes).add({blocks_});
-    if (blocks_ > 1) plan.scratch_bytes = rows * blocks_ * (width + 2) * size_of(y.dtype);
+    if (blocks_ > 1) plan.scratch_bytes = saturating_mul(records, record_bytes);
     return plan;
   }
 

@@ -31,9 +31,9 @@ Copier::Copier(Builder& builder, DType dtype)
       elements_(builder, copying("copy", dtype)),
       tiles_(builder, copying("transpose", dtype).define("TILE", tile_)) {}
 
-void Copier::reserve_axes(int rank) {
-  elements_.reserve_axes(rank);
-  tiles_.reserve_axes(rank);
+void Copier::reserve_for(const Layout& layout) {
+  elements_.reserve_axes(most_nest_axes(layout));
+  tiles_.reserve_axes(most_nest_axes(layout));
 }
 
 void Copier::plan(const Layout& source, const Shape& target_strides) {

@@ -9,7 +9,8 @@ class Copier {
  public:
   Copier(Builder& builder, DType dtype);
 
-  void reserve_axes(int rank);
+  // For plan() on a tensor of this shape, or on a part of one.
+  void reserve_for(const Layout& layout);
   // The source is not empty, and `target_strides` are those of a dense tensor.
   void plan(const Layout& source, const Shape& target_strides);
   void launch(const KernelArgs& args, const BufferSlice& source, const BufferSlice& target);

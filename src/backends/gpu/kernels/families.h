@@ -9,9 +9,7 @@ namespace oarlock::gpu {
 
 class GpuKernel : public Kernel {
  public:
-  std::string_view backend() const final {
-    return capabilities_.dialect == Dialect::kCuda ? "cuda" : "opencl";
-  }
+  std::string_view backend() const final { return backend_name(capabilities_.dialect); }
   std::string_view name() const final { return name_; }
 
  protected:

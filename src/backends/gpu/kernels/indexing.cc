@@ -1,8 +1,7 @@
-// Kernels that read at positions which a tensor holds, and TopK, which finds positions.
+// Kernels that read, write or check at positions which a tensor holds.
 #include <algorithm>
 #include <mutex>
 #include <set>
-#include <utility>
 
 #include "backends/gpu/kernels/copier.h"
 #include "backends/gpu/kernels/families.h"
@@ -69,7 +68,7 @@ void plan_gather_elements(Launcher& launcher, const KernelShapes& shapes, int ax
   for (int i = x.rank(); i-- > 0;) {
     nest.add(indices.dim(i), {indices.stride(i), i == axis ? 0 : x.stride(i)});
   }
-  launcher.reserve_axes(x.rank());
+  launcher.reserve_axes(nest.rank());
   launcher.add({x.dim(axis), x.stride(axis)}).add(nest);
 }
 
@@ -112,7 +111,7 @@ class ScatterKernel final : public GpuKernel {
     const Layout& y = shapes.outputs[0];
     const Layout& indices = shapes.inputs[1];
     const int64_t per_line = indices.dim(axis_);
-    launcher_.reserve_axes(y.rank());
+    launcher_.reserve_axes(most_nest_axes(indices));
     copier_.plan(shapes.inputs[0], y.strides);
     uses_claims_ =
         reduction_ == 0 && per_line >= kLongLine && per_line <= INT32_MAX &&
@@ -173,49 +172,6 @@ class ScatterKernel final : public GpuKernel {
   bool uses_claims_ = false;
 };
 
-class TopKKernel final : public GpuKernel {
- public:
-  TopKKernel(const KernelRequest& request, Builder& builder)
-      : GpuKernel(request, builder),
-        launcher_(builder, Source{"top_k"}
-                               .computes_on(request.inputs[0])
-                               .reads("x", "T")
-                               .reads("sorted", "i64")
-                               .writes("merged", "i64")
-                               .writes("values", "T")
-                               .writes("positions", "i64")),
-        axis_(axis_of(request)),
-        largest_(request.op.attributes.flag("largest")) {}
-
-  KernelPlan prepare(const KernelShapes& shapes) override {
-    const Layout& x = shapes.inputs[0];
-    KernelPlan plan = plan_for(x);
-    if (x.dim(axis_) > kFirstSpan) plan.scratch_bytes = 2 * x.count() * sizeof(int64_t);
-    return plan;
-  }
-
-  void run(const KernelArgs& args) override {
-    const int64_t count = args.shapes.inputs[0].count();
-    const AroundAxis x(args.shapes.inputs[0], axis_);
-    BufferSlice sorted = args.scratch;
-    BufferSlice merged{sorted.buffer, sorted.offset + count * sizeof(int64_t)};
-    for (int64_t span = kFirstSpan;; span *= 2, std::swap(sorted, merged)) {
-      launcher_.start_items(count)
-          .add({x.length, x.inner, args.shapes.dims[0], largest_, span, span == kFirstSpan})
-          .launch(args, {args.inputs[0], span == kFirstSpan ? kUnused : sorted,
-                         span < x.length ? merged : kUnused, args.outputs[0], args.outputs[1]});
-      if (span >= x.length) return;
-    }
-  }
-
- private:
-  static constexpr int64_t kFirstSpan = 64;
-
-  Launcher launcher_;
-  int axis_;
-  bool largest_;
-};
-
 }  // namespace
 
 std::unique_ptr<Kernel> create_gather(const KernelRequest& request, Builder& builder) {
@@ -251,10 +207,6 @@ std::unique_ptr<Kernel> create_resample(const KernelRequest& request, Builder& b
 
 std::unique_ptr<Kernel> create_scatter_elements(const KernelRequest& request, Builder& builder) {
   return std::make_unique<ScatterKernel>(request, builder);
-}
-
-std::unique_ptr<Kernel> create_top_k(const KernelRequest& request, Builder& builder) {
-  return std::make_unique<TopKKernel>(request, builder);
 }
 
 }  // namespace oarlock::gpu

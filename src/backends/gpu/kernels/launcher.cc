@@ -9,11 +9,11 @@
 namespace oarlock::gpu {
 namespace {
 
-// Lower ranks share one build.
+// Fewer axes share one build.
 constexpr int kUsualAxes = 6;
 // Some drivers count a launch's threads in 32 bits, so a larger grid takes several launches.
 constexpr int64_t kMostGroups = int64_t{1} << 22;
-// Enough for every source at the usual rank.
+// Enough for every source with the usual axes.
 constexpr size_t kUsualIntegers = 128;
 
 }  // namespace
@@ -24,10 +24,10 @@ Launcher::Launcher(Builder& builder, Source source)
   integers_.reserve(kUsualIntegers);
 }
 
-void Launcher::reserve_axes(int rank) {
-  if (rank <= axes_) return;
-  function_ = builder_.build(source_.text(builder_.capabilities(), rank));
-  axes_ = rank;
+void Launcher::reserve_axes(int axes) {
+  if (axes <= axes_) return;
+  function_ = builder_.build(source_.text(builder_.capabilities(), axes));
+  axes_ = axes;
 }
 
 Launcher& Launcher::start(int64_t groups) {

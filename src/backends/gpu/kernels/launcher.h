@@ -12,8 +12,9 @@ class Launcher {
  public:
   Launcher(Builder& builder, Source source);
 
-  // Makes room in the arguments for tensors of this rank, building again if it must.
-  void reserve_axes(int rank);
+  // Makes room in the arguments for this many axes, building again if it must. An OpenCL device may
+  // take only 1,024 bytes of arguments, so ask for those that are looped over, not for a rank.
+  void reserve_axes(int axes);
   int axes() const { return axes_; }
 
   // The arguments are added in the order of the fields of the source's `Arguments`.

@@ -22,7 +22,7 @@ class MapKernel final : public GpuKernel {
     for (int axis = -1; axis >= -y.rank(); --axis) {
       nest.add(y.dim(axis), [&](size_t i) { return broadcast_stride(shapes.inputs[i], axis); });
     }
-    launcher_.reserve_axes(y.rank());
+    launcher_.reserve_axes(nest.rank());
     launcher_.start_items(y.count()).add(nest).add(constants_);
     return plan_for(y);
   }

@@ -48,13 +48,14 @@ class MatMulKernel final : public GpuKernel {
               : request.op.attributes.has("packed_columns") ? Form::kPanels
                                                             : Form::kPlain),
         result_(request, builder),
-        tiled_(builder, source_for(request, {"scalar", "tiles", "product", "matmul"})),
+        tiled_(builder,
+               source_for(request, {"scalar", "tiles", "product", "product_tiles", "matmul"})),
         few_rows_(builder, source_for(request, {"scalar", "lines", "product", "matmul_rows"})) {}
 
   KernelPlan prepare(const KernelShapes& shapes) override {
     const Layout& y = shapes.outputs[0];
-    tiled_.reserve_axes(y.rank());
-    few_rows_.reserve_axes(y.rank());
+    tiled_.reserve_axes(most_nest_axes(y));
+    few_rows_.reserve_axes(most_nest_axes(y));
     const Matrices m = matrices_of(shapes);
     const double work = static_cast<double>(y.count()) * static_cast<double>(m.depth);
     KernelPlan plan{.flops = 2 * work};
@@ -137,13 +138,19 @@ class MatMulKernel final : public GpuKernel {
 
   bool multiply_by_library(const KernelArgs& args) {
     Product product = library_.value();
+    const int64_t batch = product.batch;
     product.a.slice = args.inputs[0];
     product.b.slice = args.inputs[1];
     product.c.slice = result_.has_epilogue() ? args.scratch : args.outputs[0];
-    if (!static_cast<LaunchQueue*>(args.queue)->multiply(product)) {
-      library_.reset();
-      result_.plan_finish(args.shapes, parts_);
-      return false;
+    for (int64_t first = 0; first < batch; first += kMostBatch) {
+      product.batch = std::min(batch - first, kMostBatch);
+      if (!static_cast<LaunchQueue*>(args.queue)->multiply(product)) {
+        library_.reset();
+        result_.plan_finish(args.shapes, parts_);
+        return false;
+      }
+      for (Matrix* matrix : {&product.a, &product.b, &product.c})
+        matrix->slice.offset += product.batch * matrix->batch_stride * size_of(product.dtype);
     }
     if (result_.has_epilogue()) {
       result_.plan_finish(args.shapes, 1);

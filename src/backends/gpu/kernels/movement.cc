@@ -15,7 +15,7 @@ class CopyKernel final : public GpuKernel {
       : GpuKernel(request, builder), copier_(builder, request.outputs[0]) {}
 
   KernelPlan prepare(const KernelShapes& shapes) override {
-    copier_.reserve_axes(shapes.inputs[0].rank());
+    copier_.reserve_for(shapes.inputs[0]);
     copier_.plan(shapes.inputs[0], shapes.outputs[0].strides);
     set_name(copier_.transposes() ? "copy.transpose" : "copy");
     return {};
@@ -37,7 +37,7 @@ class ConcatKernel final : public GpuKernel {
         axis_(axis_of(request)) {}
 
   KernelPlan prepare(const KernelShapes& shapes) override {
-    copier_.reserve_axes(shapes.outputs[0].rank());
+    copier_.reserve_for(shapes.outputs[0]);
     return {};
   }
 
@@ -73,12 +73,17 @@ class PadKernel final : public GpuKernel {
   KernelPlan prepare(const KernelShapes& shapes) override {
     const Layout& x = shapes.inputs[0];
     const Layout& y = shapes.outputs[0];
-    launcher_.reserve_axes(y.rank());
-    launcher_.start_items(y.count()).add({mode_, y.rank()});
+    SmallVector<int, 8> axes;  // Innermost first.
     for (int axis = y.rank(); axis-- > 0;) {
+      if (x.dim(axis) != 1 || y.dim(axis) != 1 || shapes.dims[axis] != 0) axes.push_back(axis);
+    }
+    const auto rank = static_cast<int>(axes.size());
+    launcher_.reserve_axes(rank);
+    launcher_.start_items(y.count()).add({mode_, rank});
+    for (const int axis : axes) {
       launcher_.add({y.dim(axis), shapes.dims[axis], x.dim(axis), x.stride(axis)});
     }
-    for (int unused = y.rank(); unused < launcher_.axes(); ++unused) launcher_.add({1, 0, 1, 0});
+    for (int unused = rank; unused < launcher_.axes(); ++unused) launcher_.add({1, 0, 1, 0});
     return {};
   }
 

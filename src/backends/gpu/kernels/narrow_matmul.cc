@@ -67,7 +67,7 @@ class NarrowMatMulKernel final : public GpuKernel {
     has_few_rows_ = rows <= kMostFewRows;
     set_name(has_few_rows_ ? "narrow_matmul.few_rows" : "narrow_matmul.widened");
     if (has_few_rows_) {
-      few_rows_.reserve_axes(y.rank());
+      few_rows_.reserve_axes(most_nest_axes(y));
       Lines(capabilities(), ceil_div(rows, kRowsAbreast) * columns, groups, false).start(few_rows_);
       result_.add_to(few_rows_.add({depth, blocks}), shapes);
       return {.flops = 2 * static_cast<double>(y.count()) * static_cast<double>(depth)};

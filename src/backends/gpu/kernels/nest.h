@@ -1,6 +1,8 @@
 // The loops that visit several operands together: the host's side of NEST in code/common.cl.
 #pragma once
 
+#include <algorithm>
+
 #include "core/layout.h"
 
 namespace oarlock::gpu {
@@ -55,6 +57,11 @@ class Nest {
   SmallVector<int64_t, 8> sizes_;
   SmallVector<int64_t, 72> strides_;
 };
+
+// The most axes that a nest over this tensor can have.
+inline int most_nest_axes(const Layout& layout) {
+  return layout.rank() - static_cast<int>(std::ranges::count(layout.shape, 1));
+}
 
 // The stride of an operand that is broadcast to a result. `axis` is negative: it counts from the
 // end.

@@ -105,7 +105,7 @@ void ProductResult::launch(Launcher& launcher, const KernelArgs& args, Buffers b
 
 size_t ProductResult::plan_finish(const KernelShapes& shapes, int64_t parts) {
   const Layout& y = shapes.outputs[0];
-  finish_.reserve_axes(y.rank());
+  finish_.reserve_axes(most_nest_axes(y));
   add_to(finish_.start_items(y.count()).add({parts}), shapes);
   return parts * y.count() * size_of(accumulator_for(dtype_));
 }

@@ -1,4 +1,4 @@
-// What matrix products and convolutions share: the host's side of code/product.cl.
+// What matrix products and convolutions share: the host's side of code/product*.cl.
 #pragma once
 
 #include <array>

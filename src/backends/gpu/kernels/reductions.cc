@@ -43,12 +43,12 @@ class ReduceKernel final : public GpuKernel {
   KernelPlan prepare(const KernelShapes& shapes) override {
     const Layout& x = shapes.inputs[0];
     const Layout& y = shapes.outputs[0];
-    first_.reserve_axes(x.rank());
     Nest kept(1);
     Nest reduced(1);
     for (int axis = x.rank(); axis-- > 0;) {
       (y.dim(axis) == 1 ? reduced : kept).add(x.dim(axis), {x.stride(axis)});
     }
+    first_.reserve_axes(std::max(kept.rank(), reduced.rank()));
     terms_ = reduced.count();
     const Lines lines(capabilities(), y.count(), terms_, reduced.stride(0, 0) == 1);
     parts_ = std::max<int64_t>(1, std::min(groups_to_fill(capabilities()) / lines.groups,

@@ -81,7 +81,9 @@ class ConvKernel final : public GpuKernel {
   static constexpr int64_t kFewOutputs = 4;  // For each group.
 
   Source source_for(const KernelRequest& request) const {
-    Source source{"scalar", "tiles", "product", "window", is_direct_ ? "conv_direct" : "conv"};
+    Source source = is_direct_
+                        ? Source{"scalar", "product", "window", "conv_direct"}
+                        : Source{"scalar", "tiles", "product", "product_tiles", "window", "conv"};
     const std::string_view type = value_type(request.inputs[0]);
     return result_.complete(source.reads("x", type).reads("w", type));
   }

@@ -12,27 +12,21 @@ KERNEL {
   BIND_BUFFERS
   LOCAL T left[SIDE * PITCH];
   LOCAL T right[SIDE * PITCH];
-  i64 group = GROUP;
-  const i64 first_column = peel(&group, arg.tiling.column_tiles) * TILE;
-  const i64 first_row = peel(&group, arg.tiling.row_tiles) * TILE;
-  const i64 part = peel(&group, arg.tiling.parts);
-  const int rows = (int)smaller(arg.result.rows - first_row, TILE);
-  const int columns = (int)smaller(arg.group_outputs - first_column, TILE);
-  const i64 begin = part * arg.tiling.part_depth;
-  const i64 end = smaller(begin + arg.tiling.part_depth, arg.depth);
+  const Piece piece = piece_of(arg.tiling, GROUP, arg.result.rows, arg.group_outputs, arg.depth);
+  const i64 group = piece.matrix;
 
   const Share of_x = share_of(1, 0);
   const Share of_w = share_of(0, 1);
   Corner corners[SPAN];
-  EACH(i) corners[i] = corner_of(arg.window, first_row + of_x.across + i * SIDE);
+  EACH(i) corners[i] = corner_of(arg.window, piece.first_row + of_x.across + i * SIDE);
 
   T sums[SPAN][SPAN];
   EACH(i) EACH(j) sums[i][j] = 0;
   i64 channel = arg.group_inputs;
   i64 pixels[SPAN];
   EACH(i) pixels[i] = -1;
-  i64 w_at = group * arg.group_stride + weight_at(arg.w, begin + of_w.depth, 0);
-  i64 k = begin;
+  i64 w_at = group * arg.group_stride + weight_at(arg.w, piece.begin + of_w.depth, 0);
+  i64 k = piece.begin;
   do {
     if (channel >= arg.group_inputs) {  // This thread has moved on to another tap.
       i64 tap = k + of_x.depth;
@@ -44,19 +38,18 @@ KERNEL {
     EACH(i) {
       const int row = of_x.across + i * SIDE;
       const int column = of_w.across + i * SIDE;
-      const bool has_x = row < rows && k + of_x.depth < end && pixels[i] >= 0;
-      const bool has_w = column < columns && k + of_w.depth < end;
+      const bool has_x = row < piece.rows && k + of_x.depth < piece.end && pixels[i] >= 0;
+      const bool has_w = column < piece.columns && k + of_w.depth < piece.end;
       const i64 x_at = pixels[i] * arg.channels + group * arg.group_inputs + channel;
       left[of_x.depth * PITCH + row] = has_x ? (T)x[x_at] : 0;
       right[of_w.depth * PITCH + column] =
-          has_w ? (T)w[w_at + weight_at(arg.w, 0, first_column + column)] : 0;
+          has_w ? (T)w[w_at + weight_at(arg.w, 0, piece.first_column + column)] : 0;
     }
     BARRIER();
     multiply_tiles(left, right, sums);
     BARRIER();
     channel += SIDE;
     w_at += SIDE / 4 * arg.w.row_group;
-  } while ((k += SIDE) < end);
-  STORE_TILE(sums, part, first_row + FIRST_ROW, rows - FIRST_ROW,
-             group * arg.group_outputs + first_column + FIRST_COLUMN, columns - FIRST_COLUMN)
+  } while ((k += SIDE) < piece.end);
+  STORE_TILE(sums, piece, 0, group * arg.group_outputs)
 }

@@ -33,29 +33,3 @@ typedef struct {
     y[(row) * arg.result.columns + column_] = result; \
     if (divides_by_zero) report(fault, launch.tag, 0, 0, 0); \
   }
-
-// A product with too few tiles to fill the device is cut into parts along its depth. Their sums go
-// to `partials`, [parts, rows, columns], and finish.cl adds them up.
-typedef struct {
-  i64 row_tiles, column_tiles, parts, part_depth;
-} Tiling;
-
-// Stores the first `row_count` by `column_count` of a thread's sums. It works on a copy, so that
-// the sums stay in registers even if these loops are not unrolled.
-#define STORE_TILE(sums, part, first_row, row_count, first_column, column_count)       \
-  {                                                                                    \
-    T copy_[SPAN][SPAN];                                                               \
-    EACH(i) EACH(j) copy_[i][j] = sums[i][j];                                          \
-    for (int i = 0; i < SPAN && i < (row_count); ++i) {                                \
-      const i64 row_ = (first_row) + i;                                                \
-      LOCATE_EXTRAS(row_)                                                              \
-      for (int j = 0; j < SPAN && j < (column_count); ++j) {                           \
-        if (arg.tiling.parts > 1) {                                                    \
-          partials[((part) * arg.result.rows + row_) * arg.result.columns + (first_column) + j] = \
-              copy_[i][j];                                                             \
-        } else {                                                                       \
-          STORE(row_, (first_column) + j, copy_[i][j])                                 \
-        }                                                                              \
-      }                                                                                \
-    }                                                                                  \
-  }
