@@ -6,10 +6,10 @@ from functools import partial
 from math import prod
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper
 
 from bench import peers
-from bench.graphs import Workload
+from bench.graphs import Workload, assemble
 from bench.products import measure
 from bench.report import Case, Table
 
@@ -101,15 +101,11 @@ def build(shape: Sequence[int], block: Sequence[Layer]) -> Workload:
         if not is_chain or repeat == REPEATS - 1:
             ends.append(f"mean{repeat}")
             nodes.append(helper.make_node("GlobalAveragePool", [value], [ends[-1]]))
-    graph = helper.make_graph(
+    return assemble(
         [*nodes, helper.make_node("Sum", ends, ["y"])],
-        "bench",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, shape)],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
-        [numpy_helper.from_array(w.astype(np.float32), name) for name, w in weights.items()],
+        {"x": rng.standard_normal(shape, np.float32)},
+        {name: weight.astype(np.float32) for name, weight in weights.items()},
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    return Workload(model.SerializeToString(), {"x": rng.standard_normal(shape, np.float32)})
 
 
 CASES = [

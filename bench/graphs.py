@@ -17,18 +17,29 @@ class Workload:
     feeds: Arrays
 
 
-def _floats(name: str, shape: Sequence[int]) -> ValueInfoProto:
+def _floats(name: str, shape: Sequence[int] | None) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+
+
+def assemble(
+    nodes: list[NodeProto],
+    feeds: Arrays,
+    weights: Arrays,
+    result_shape: Sequence[int] | None = None,
+) -> Workload:
+    """A model of floats with the shapes of the feeds, whose result is that of the last node."""
+    inputs = [_floats(name, array.shape) for name, array in feeds.items()]
+    outputs = [_floats(nodes[-1].output[0], result_shape)]
+    initializers = [numpy_helper.from_array(array, name) for name, array in weights.items()]
+    graph = helper.make_graph(nodes, "bench", inputs, outputs, initializers)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    return Workload(model.SerializeToString(), feeds)
 
 
 def _workload(nodes: list[NodeProto], shape: Sequence[int], weights: Arrays) -> Workload:
     """A model from `x` to `y`, which have the same shape."""
-    initializers = [numpy_helper.from_array(value, name) for name, value in weights.items()]
-    inputs, outputs = [_floats("x", shape)], [_floats("y", shape)]
-    graph = helper.make_graph(nodes, "bench", inputs, outputs, initializers)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     x = np.random.default_rng(0).standard_normal(shape, np.float32)
-    return Workload(model.SerializeToString(), {"x": x})
+    return assemble(nodes, {"x": x}, weights, shape)
 
 
 def _matrix(rng: np.random.Generator, width: int) -> NDArray[np.float32]:

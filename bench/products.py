@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
-from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import helper
 
 from bench import peers
-from bench.engines import Arrays, open_oarlock
-from bench.graphs import Workload
+from bench.engines import open_oarlock
+from bench.graphs import Workload, assemble
 from bench.report import Case, Row, Settings, Table
 from tools.accuracy import Oracle, check_outputs
 
@@ -31,21 +31,6 @@ BATCHED = ((12, 100, 64, 100), (192, 49, 32, 49), (1, 512, 512, 512), (1000, 4, 
 ATTENTION = ((12, 45, 45, 64), (192, 49, 49, 32), (6, 577, 577, 64), (8, 1024, 77, 40))
 
 
-def _workload(nodes: list[NodeProto], feeds: Arrays, weights: Arrays) -> Workload:
-    def declare(name: str, shape: Sequence[int] | None) -> ValueInfoProto:
-        return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
-
-    graph = helper.make_graph(
-        nodes,
-        "products",
-        [declare(name, array.shape) for name, array in feeds.items()],
-        [declare(nodes[-1].output[0], None)],
-        [numpy_helper.from_array(array, name) for name, array in weights.items()],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    return Workload(model.SerializeToString(), feeds)
-
-
 def _normal(rng: np.random.Generator, *shape: int, scale: float = 1) -> np.ndarray:
     return rng.standard_normal(shape, np.float32) * np.float32(scale)
 
@@ -66,13 +51,13 @@ def weighted(rows: int, depth: int, columns: int, scale: float = 1) -> Workload:
         ]
     x = _normal(rng, rows, depth, scale=scale)
     x[:, 0] = 1
-    return _workload(nodes, {"x0": x}, weights)
+    return assemble(nodes, {"x0": x}, weights)
 
 
 def batched(batch: int, rows: int, depth: int, columns: int) -> Workload:
     rng = np.random.default_rng(0)
     feeds = {"a": _normal(rng, batch, rows, depth), "b": _normal(rng, batch, depth, columns)}
-    return _workload([helper.make_node("MatMul", ["a", "b"], ["c"])], feeds, {})
+    return assemble([helper.make_node("MatMul", ["a", "b"], ["c"])], feeds, {})
 
 
 def attention(heads: int, queries: int, keys: int, depth: int) -> Workload:
@@ -85,7 +70,7 @@ def attention(heads: int, queries: int, keys: int, depth: int) -> Workload:
         helper.make_node("MatMul", ["shares", "v"], ["y"]),
     ]
     feeds = {name: _normal(rng, 1, heads, length, depth) for name, length in lengths.items()}
-    return _workload(nodes, feeds, {"scale": np.array(depth**-0.5, np.float32)})
+    return assemble(nodes, feeds, {"scale": np.array(depth**-0.5, np.float32)})
 
 
 def measure(build: Callable[[], Workload], settings: Settings) -> Iterator[Row]:
