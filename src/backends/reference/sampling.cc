@@ -2,6 +2,7 @@
 
 #include "backends/reference/elements.h"
 #include "backends/reference/kernels.h"
+#include "backends/reference/stop_meter.h"
 #include "backends/reference/taps.h"
 
 namespace oarlock::reference {
@@ -28,8 +29,10 @@ void sample(const Operation& op, const KernelArgs& args) {
   const std::span<const int64_t> sizes(x.shape.begin() + 1, x.shape.end() - 1);
   const PointSampler sampler(op);
   Taps<T> taps;
+  StopMeter meter(args.parallel);
   for (int64_t point = 0; point < y.count(0, 2); ++point) {
     sampler.find_taps(sizes, args.in<T>(1) + point * sizes.size(), taps);
+    meter.advance(std::ssize(taps.pixels) * y.dim(2));
     combine(taps, false, args.in<T>(0) + point / y.dim(1) * x.count(1, x.rank()), y.dim(2),
             args.out<T>() + point * y.dim(2));
   }
@@ -43,11 +46,11 @@ void box_pool(const Operation& op, const KernelArgs& args) {
   Taps<T> taps;
   T* result = args.out<T>();
   for (int64_t index = 0; index < y.dim(0); ++index) {
-    args.parallel.check_stop();
     const T* box = args.in<T>(1) + 4 * index;
     const int64_t image = args.in<int64_t>(2)[index];
     BoxSampler::check(box, image, x.dim(0));
     for (int64_t bin = 0; bin < y.count(1, 3); ++bin, result += y.dim(3)) {
+      args.parallel.check_stop();
       sampler.find_taps(x.dim(1), x.dim(2), box, bin, taps);
       combine(taps, sampler.takes_max(), args.in<T>(0) + image * x.count(1, 4), y.dim(3), result);
     }
@@ -63,7 +66,9 @@ void run_resample(const Operation& op, const KernelArgs& args) {
   const std::vector<int64_t> first = read_input<int64_t>(args, 1);
   const std::vector<double> weights = read_input(args, 2);
   std::vector<double> y(args.shapes.outputs[0].count());
+  StopMeter meter(args.parallel);
   for (int64_t line = 0; line < to.lines(); ++line) {
+    meter.advance(std::ssize(weights));
     for (int64_t i = 0; i < std::ssize(weights); ++i) {
       if (weights[i] == 0) continue;
       const int64_t position = i % to.length;

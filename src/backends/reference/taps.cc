@@ -78,7 +78,7 @@ struct AxisSamples {
   // The two elements around a sample and the weight of the second. False if it is outside.
   bool locate(int64_t index, std::array<int64_t, 2>& elements, T& fraction) const {
     T x = start + (static_cast<T>(index) + T{0.5}) * step / count;
-    if (!(x >= -1 && x <= static_cast<T>(size)) || size == 0) return false;
+    if (!(x >= -1 && x <= static_cast<T>(size))) return false;
     x = std::clamp<T>(x, 0, static_cast<T>(size - 1));
     elements[0] = std::min(static_cast<int64_t>(x), size - 1);
     elements[1] = std::min(elements[0] + 1, size - 1);
@@ -195,6 +195,8 @@ template <class T>
 void BoxSampler::find_taps(int64_t height, int64_t width, const T* box, int64_t bin,
                            Taps<T>& taps) const {
   taps.clear();
+  // The other axis of an empty image may have any length, which must not be walked.
+  if (height == 0 || width == 0) return;
   if (by_element_) {
     const auto [top, bottom] = touched(box[1], box[3], rows_, bin / columns_, height);
     const auto [left, right] = touched(box[0], box[2], columns_, bin % columns_, width);

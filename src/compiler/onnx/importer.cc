@@ -172,6 +172,7 @@ class GraphImporter {
     const int32_t origin = attribute_to(node);
     NodeContext context(b_, node, std::move(inputs), import_subgraph);
     const Vals outputs = custom ? lower_custom(context, *custom) : row->lower(context);
+    context.refuse_unasked_inputs();
     if (b_.module().spans_devices()) b_.module().lowered[origin].outputs = outputs;
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].empty()) continue;

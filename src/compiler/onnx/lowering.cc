@@ -1,5 +1,7 @@
 #include "compiler/onnx/lowering.h"
 
+#include <algorithm>
+
 namespace oarlock::onnx {
 namespace {
 
@@ -11,6 +13,28 @@ const auto& required(const Map& attributes, std::string_view name) {
 }
 
 }  // namespace
+
+int NodeContext::input_count() const {
+  asked_ = static_cast<int>(inputs_.size());
+  return asked_;
+}
+
+bool NodeContext::has_input(int index) const {
+  asked_ = std::max(asked_, index + 1);
+  return index < std::ssize(inputs_) && inputs_[index];
+}
+
+std::string_view NodeContext::name_of_input(Val value) const {
+  const auto found = std::ranges::find(inputs_, value);
+  return found == inputs_.end() ? std::string_view() : node.inputs[found - inputs_.begin()];
+}
+
+void NodeContext::refuse_inputs_from(int first) const {
+  for (int index = first; index < std::ssize(inputs_); ++index) {
+    if (!inputs_[index]) continue;
+    fail(ErrorKind::kModel, "input {} ('{}') is not supported", index, node.inputs[index]);
+  }
+}
 
 Val NodeContext::any_input(int index) const {
   if (!has_input(index)) fail(ErrorKind::kModel, "input {} is missing", index);
@@ -62,13 +86,21 @@ const Tensor& NodeContext::constant(int index) const {
   return b.module().evaluate(input(index));
 }
 
-double NodeContext::constant_number(int index) const {
-  const Doubles values = constant(index).to_doubles();
-  if (values.size() != 1) {
+const Tensor& NodeContext::single_constant(int index) const {
+  const Tensor& value = constant(index);
+  if (value.count() != 1) {
     fail(ErrorKind::kModel, "input '{}' must have one element, not {}", node.inputs[index],
-         values.size());
+         value.count());
   }
-  return values[0];
+  return value;
+}
+
+double NodeContext::constant_number(int index) const {
+  return single_constant(index).to_doubles()[0];
+}
+
+int64_t NodeContext::constant_integer(int index) const {
+  return single_constant(index).to_ints()[0];
 }
 
 bool NodeContext::has(std::string_view name) const {

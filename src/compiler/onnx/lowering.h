@@ -4,6 +4,9 @@
 // that is not known yet, the request throws, and the importer defers this node and all that depends
 // on it to run time, when it is. So ask for the least: a deferred function is compiled again for
 // each new answer. Errors are model errors, to which the importer adds the node's name.
+//
+// A node with an input after the last that its lowering asked about is refused, since the meaning
+// of that input is not known. To ask for input_count() is to ask about them all.
 #pragma once
 
 #include <optional>
@@ -25,6 +28,7 @@ struct NotKnownYet {
   Knowledge needed;
 };
 
+// Lives for one call of a lowering, and refers to the builder and the node.
 class NodeContext {
  public:
   using SubgraphImporter = FunctionRef<Vals(Builder&, const SourceGraph&, const Vals& arguments)>;
@@ -36,9 +40,9 @@ class NodeContext {
   const SourceNode& node;
 
   int opset() const { return node.opset; }
-  int input_count() const { return static_cast<int>(inputs_.size()); }
+  int input_count() const;
   int output_count() const { return static_cast<int>(node.outputs.size()); }
-  bool has_input(int index) const { return index < input_count() && inputs_[index]; }
+  bool has_input(int index) const;
   bool wants_output(int index) const {
     return index < output_count() && !node.outputs[index].empty();
   }
@@ -49,6 +53,11 @@ class NodeContext {
   Vals inputs(int first = 0) const;
   // Whatever it is: a sequence, an optional, or something unknown.
   Val any_input(int index) const;
+  // For messages. Empty if the value is not one of the inputs.
+  std::string_view name_of_input(Val value) const;
+  // Fails if the node has an input from `first` on.
+  void refuse_inputs_from(int first) const;
+  void refuse_unasked_inputs() const { refuse_inputs_from(asked_); }
 
   // The elements of an integer input, symbolically. Needs only their number: use it for whatever
   // may change from run to run, such as shapes, slice bounds and pads.
@@ -64,6 +73,7 @@ class NodeContext {
   Ints constant_ints(int index) const { return constant(index).to_ints(); }
   // The one element of a constant input.
   double constant_number(int index) const;
+  int64_t constant_integer(int index) const;
 
   // Attributes. Those without a fallback are required.
   bool has(std::string_view name) const;
@@ -89,8 +99,11 @@ class NodeContext {
   }
 
  private:
+  const Tensor& single_constant(int index) const;
+
   Vals inputs_;
   SubgraphImporter import_;
+  mutable int asked_ = 0;  // The lowering has asked about no input from this one on.
 };
 
 // Gives the outputs in order. Those that are not wanted may be null, or left off the end.
@@ -105,7 +118,7 @@ struct OperatorRow {
   std::string_view domain = {};
 };
 
-// Each file in ops/ defines the rows of one family; operators.cc lists the families.
+// Each file in ops/ defines the rows of one family; ops/families.h lists the families.
 using OperatorRows = std::span<const OperatorRow>;
 
 }  // namespace oarlock::onnx

@@ -1,6 +1,7 @@
 // Attention, FlexAttention and RotaryEmbedding.
 #include "compiler/onnx/ops/attention_parts.h"
 #include "compiler/onnx/ops/operands.h"
+#include "compiler/onnx/ops/selection.h"
 
 namespace oarlock::onnx {
 namespace {
@@ -43,7 +44,7 @@ Val read_bias(const NodeContext& c, const Attention& attention) {
   Val offset = b.from_dim(c.has_input(4) ? c.input(4)->dim(2) : 0);
   if (Val lengths = wide_input(c, 6, {attention.q->dim(0)})) {
     if (c.has_input(4)) fail(ErrorKind::kModel, "nonpad_kv_seqlen cannot go with a past key");
-    lengths = b.unsqueeze(lengths, {1, 2, 3});
+    lengths = b.unsqueeze(checked_up_to(b, lengths, keys, "nonpad_kv_seqlen"), {1, 2, 3});
     offset = b.sub(lengths, b.from_dim(queries));
     bias = add_optional(b, bias, as_bias(b, b.less(b.iota(keys), lengths), dtype));
   }

@@ -20,6 +20,12 @@ Ints distinct_axes(Ints axes, int rank) {
   return axes;
 }
 
+Dims joined(Dims front, const Dims& middle, const Dims& back) {
+  front.insert(front.end(), middle.begin(), middle.end());
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
 Dims sizes_between(Val x, int begin, int end) {
   OARLOCK_ASSERT(0 <= begin && begin <= end && end <= x->rank());
   return {x->shape().begin() + begin, x->shape().begin() + end};

@@ -7,21 +7,16 @@ namespace {
 
 constexpr int kOpset = 21;
 
-// For messages. A value that was made on the way has no name.
-std::string name_among_inputs(const NodeContext& c, Val value) {
-  for (int index = 0; index < c.input_count(); ++index) {
-    if (c.has_input(index) && c.any_input(index) == value) return c.node.inputs[index];
-  }
-  return value ? "(derived)" : "";
-}
-
 Vals lower_as_row(const NodeContext& c, const OperatorRow& row, Vals inputs,
                   const Attributes& attributes) {
   SourceNode node = c.node;
   node.op_type = row.name;
   node.opset = kOpset;
   node.inputs.clear();
-  for (Val input : inputs) node.inputs.push_back(name_among_inputs(c, input));
+  for (Val input : inputs) {
+    const std::string_view name = c.name_of_input(input);
+    node.inputs.emplace_back(input && name.empty() ? "(derived)" : name);
+  }
   for (const auto& [name, value] : attributes.entries()) node.attributes.set(name, value);
   const auto no_subgraphs = [](Builder&, const SourceGraph&, const Vals&) { return Vals(); };
   NodeContext other(c.b, node, std::move(inputs), no_subgraphs);

@@ -39,11 +39,6 @@ Vals lower_conv(NodeContext& c) {
   return finish(c, b.apply(prim::kConv, {x, w}, std::move(attributes), window.pads()));
 }
 
-Dims followed_by(Dims first, const Dims& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 // What each position of x [N, S..., C] adds to each tap: [N, S..., taps, O], from w [C, O / G,
 // taps].
 Val spread_over_taps(Builder& b, Val x, Val w, int64_t groups) {
@@ -53,7 +48,7 @@ Val spread_over_taps(Builder& b, Val x, Val w, int64_t groups) {
   const Dim& taps = w->dim(2);
   Val columns = nullptr;
   if (inputs == 1) {
-    columns = b.mul(b.reshape(x, followed_by(positions, {1, groups, 1})), b.move_axis(w, 2, 0));
+    columns = b.mul(b.reshape(x, joined(positions, {1, groups, 1})), b.move_axis(w, 2, 0));
   } else if (groups == 1) {
     columns = b.matmul(x, b.reshape(b.move_axis(w, 2, 1), {inputs, taps * outputs}));
   } else {
@@ -62,7 +57,7 @@ Val spread_over_taps(Builder& b, Val x, Val w, int64_t groups) {
                             b.reshape(b.move_axis(w, 2, 1), {groups, inputs, taps * outputs}));
     columns = b.move_axis(b.reshape(products, {groups, rows, taps, outputs}), 0, 2);
   }
-  return b.reshape(columns, followed_by(positions, {taps, outputs * groups}));
+  return b.reshape(columns, joined(positions, {taps, outputs * groups}));
 }
 
 // The spatial sizes of a transposed convolution's result. Sets the pads that lead to them.
@@ -93,8 +88,7 @@ Dims transposed_sizes(const NodeContext& c, SlidingWindow& window) {
 }
 
 Val overlap_add(Builder& b, Val columns, const SlidingWindow& window, const Dims& sizes) {
-  return b.apply(prim::kOverlapAdd, {columns}, window.attributes(),
-                 followed_by(window.before, sizes));
+  return b.apply(prim::kOverlapAdd, {columns}, window.attributes(), joined(window.before, sizes));
 }
 
 Vals lower_conv_transpose(NodeContext& c) {
@@ -125,8 +119,12 @@ Vals lower_col2im(NodeContext& c) {
          to_string(x->type), sizes.size(), window.rank());
   }
   const Dim taps = product(to_dims(window.kernel));
-  Dims shape{x->dim(0), floor_div(x->dim(1), taps), taps};
-  for (int axis = 0; axis < window.rank(); ++axis) shape.push_back(window.count(axis, sizes[axis]));
+  const Dim channels = floor_div(x->dim(1), taps);
+  Dims places;
+  for (int axis = 0; axis < window.rank(); ++axis)
+    places.push_back(window.count(axis, sizes[axis]));
+  x = with_shape(b, x, {x->dim(0), channels * taps, product(places)}, "the input");
+  const Dims shape = joined({x->dim(0), channels, taps}, places);
   Val wide = is_float(x->dtype()) ? x : b.cast(x, DType::kFloat64);
   Val columns = b.move_axis(b.move_axis(b.reshape(wide, shape), 2, -1), 1, -1);
   return {b.move_axis(b.cast(overlap_add(b, columns, window, sizes), x->dtype()), -1, 1)};

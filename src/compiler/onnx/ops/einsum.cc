@@ -1,7 +1,9 @@
 // Einsum, as transposes, sums and matrix products of two operands at a time.
 #include <algorithm>
+#include <map>
 
 #include "compiler/onnx/ops/axes.h"
+#include "compiler/onnx/ops/operands.h"
 #include "compiler/onnx/ops/widening.h"
 
 namespace oarlock::onnx {
@@ -20,7 +22,7 @@ struct Term {
 
 bool contains(const Labels& labels, int64_t label) { return std::ranges::count(labels, label) > 0; }
 
-Labels joined(std::initializer_list<Labels> lists) {
+Labels chained(std::initializer_list<Labels> lists) {
   Labels all;
   for (const Labels& list : lists) all.insert(all.end(), list.begin(), list.end());
   return all;
@@ -31,7 +33,7 @@ Labels parse_labels(std::string_view text, int64_t ellipsis_rank) {
   const size_t ellipsis = text.find("...");
   for (size_t i = 0; i < text.size(); ++i) {
     if (i == ellipsis) {
-      labels = joined({labels, axis_range(-ellipsis_rank, 0)});
+      labels = chained({labels, axis_range(-ellipsis_rank, 0)});
       i += 2;
     } else if ((text[i] >= 'a' && text[i] <= 'z') || (text[i] >= 'A' && text[i] <= 'Z')) {
       labels.push_back(text[i]);
@@ -61,13 +63,13 @@ std::vector<Term> parse_inputs(const NodeContext& c, std::string_view text) {
 // Without an arrow, it is the ellipsis and then the letters that occur once, in order.
 Labels output_labels(const std::vector<Term>& terms, std::optional<std::string_view> text) {
   Labels all;
-  for (const Term& term : terms) all = joined({all, term.labels});
+  for (const Term& term : terms) all.insert(all.end(), term.labels.begin(), term.labels.end());
   std::ranges::sort(all);
   const int64_t ellipsis_rank = all.empty() ? 0 : std::max<int64_t>(-all[0], 0);
   if (!text) {
     Labels output = axis_range(-ellipsis_rank, 0);
     for (const int64_t label : all) {
-      if (label > 0 && std::ranges::count(all, label) == 1) output.push_back(label);
+      if (label > 0 && std::ranges::equal_range(all, label).size() == 1) output.push_back(label);
     }
     return output;
   }
@@ -94,9 +96,11 @@ Term take_diagonals(Builder& b, Term term) {
     if (first == second) continue;
     const Dim size = term.size_of(label);
     Val square = b.move_axis(b.move_axis(term.value, second, -1), first, -1);
-    Dims flat = sizes_between(square, 0, square->rank() - 2);
-    flat.push_back(size * size);
-    term.value = b.gather(b.reshape(square, flat), b.mul(b.iota(size), b.from_dim(size + 1)), -1);
+    const Dims others = sizes_between(square, 0, square->rank() - 2);
+    square = with_shape(b, square, joined(others, {size, size}),
+                        "an operand, with the axes of its diagonal last,");
+    term.value = b.gather(merge_axes_from(b, square, square->rank() - 2),
+                          b.mul(b.iota(size), b.from_dim(size + 1)), -1);
     term.labels.erase(term.labels.begin() + second);
     term.labels.erase(term.labels.begin() + first);
     term.labels.push_back(label);
@@ -129,7 +133,7 @@ Val as_matrices(Builder& b, const Term& term, const Labels& batch, const Labels&
   Dims shape = sizes_of(term, batch);
   shape.push_back(product(sizes_of(term, rows)));
   shape.push_back(product(sizes_of(term, columns)));
-  return b.reshape(arranged(b, term, joined({batch, rows, columns})), shape);
+  return b.reshape(arranged(b, term, chained({batch, rows, columns})), shape);
 }
 
 // A matrix product broadcasts its batch axes, but not the one that it sums over.
@@ -145,8 +149,8 @@ void broadcast_along(Builder& b, const Labels& labels, Term& left, Term& right) 
 }
 
 Term contract(Builder& b, Term left, Term right, const Labels& needed) {
-  left = sum_all_but(b, left, joined({needed, right.labels}));
-  right = sum_all_but(b, right, joined({needed, left.labels}));
+  left = sum_all_but(b, left, chained({needed, right.labels}));
+  right = sum_all_but(b, right, chained({needed, left.labels}));
   Labels batch;
   Labels rows;
   Labels inner;
@@ -168,7 +172,7 @@ Term contract(Builder& b, Term left, Term right, const Labels& needed) {
   Dims shape = sizes_between(result, 0, result->rank() - 2);
   for (const int64_t label : rows) shape.push_back(left.size_of(label));
   for (const int64_t label : columns) shape.push_back(right.size_of(label));
-  return {b.reshape(result, shape), joined({batch, rows, columns})};
+  return {b.reshape(result, shape), chained({batch, rows, columns})};
 }
 
 Vals lower_einsum(NodeContext& c) {
@@ -181,11 +185,15 @@ Vals lower_einsum(NodeContext& c) {
       terms, arrow == std::string::npos ? std::nullopt : std::optional(equation.substr(arrow + 2)));
   for (Term& term : terms) term = take_diagonals(c.b, term);
 
+  std::map<int64_t, size_t> last_term;  // In which each label occurs.
+  for (size_t index = 0; index < terms.size(); ++index) {
+    for (const int64_t label : terms[index].labels) last_term[label] = index;
+  }
   Term result = terms[0];
   for (size_t next = 1; next < terms.size(); ++next) {
     Labels needed = output;
-    for (size_t later = next + 1; later < terms.size(); ++later) {
-      needed.insert(needed.end(), terms[later].labels.begin(), terms[later].labels.end());
+    for (const auto& [label, last] : last_term) {
+      if (last > next) needed.push_back(label);
     }
     result = contract(c.b, result, terms[next], needed);
   }

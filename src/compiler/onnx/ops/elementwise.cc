@@ -100,12 +100,21 @@ Vals lower_is_inf(NodeContext& c) {
 
 Vals lower_where(NodeContext& c) { return {c.b.where(c.input(0), c.input(1), c.input(2))}; }
 
+// The bounds are floats. ONNX allows no integers here, but exporters wrote them.
+Val clip_by_attributes(NodeContext& c, Val x) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  const double low = c.number("min", -kLargest);
+  const double high = c.number("max", kLargest);
+  if (!is_integer(x->dtype())) return c.b.min(c.b.max(x, low), high);
+  const auto bound = [&](double value) {
+    return c.b.cast(c.b.scalar(DType::kFloat64, value), x->dtype(), kSaturatingCast);
+  };
+  return c.b.min(c.b.max(x, bound(low)), bound(high));
+}
+
 Vals lower_clip(NodeContext& c) {
   Val x = c.input(0);
-  if (c.opset() < 11) {
-    constexpr double kLargest = std::numeric_limits<float>::max();
-    return {c.b.min(c.b.max(x, c.number("min", -kLargest)), c.number("max", kLargest))};
-  }
+  if (c.opset() < 11) return {clip_by_attributes(c, x)};
   if (c.has("min") || c.has("max")) {
     fail(ErrorKind::kModel, "since opset 11 the bounds are inputs, not attributes");
   }

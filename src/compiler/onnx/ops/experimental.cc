@@ -13,7 +13,7 @@ Vals lower_image_scaler(NodeContext& c) {
   if (const Doubles values = c.numbers("bias"); !values.empty()) {
     Val bias = c.b.constant(Tensor::from_doubles(x->dtype(), {std::ssize(values), 1, 1}, values));
     check_broadcasts_to(bias, x, "the bias");
-    y = c.b.add(y, bias);
+    y = c.b.reshape(c.b.add(y, bias), x->shape());
   }
   return {c.b.cast(y, c.input(0)->dtype())};
 }

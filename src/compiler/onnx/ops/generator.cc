@@ -1,5 +1,6 @@
 // Operators that make a tensor from attributes or sizes, or pass one on.
 #include <algorithm>
+#include <limits>
 
 #include "compiler/onnx/ops/axes.h"
 #include "core/strings.h"
@@ -54,7 +55,11 @@ Val float_range(NodeContext& c) {
   };
   constexpr DType kExact = DType::kFloat64;
   Val steps = b.div(b.sub(bound(1, kExact), bound(0, kExact)), bound(2, kExact));
-  Val count = b.cast(b.max(b.map(ScalarOp::kCeil, {steps}), 0), DType::kInt64);
+  // With a step of 0, or a NaN, the range never ends. Its size is then refused.
+  Val ends = b.map(ScalarOp::kAnd,
+                   {b.equal(steps, steps), b.less(0, b.map(ScalarOp::kAbs, {bound(2, kExact)}))});
+  steps = b.where(ends, b.map(ScalarOp::kCeil, {steps}), std::numeric_limits<double>::infinity());
+  Val count = b.cast(b.max(steps, 0), DType::kInt64);
   const DType compute =
       c.dtype("stash_type", DType::kFloat32) == kExact ? kExact : compute_type(c.input(0)->dtype());
   Val positions = b.cast(b.iota(b.read_sizes(count)[0]), compute);

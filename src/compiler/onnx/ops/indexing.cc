@@ -11,17 +11,12 @@
 namespace oarlock::onnx {
 namespace {
 
-Dims joined(Dims a, const Dims& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
 // A vector with one value in [0, greatest] for each entry along `axis` of x, laid along it.
 Val per_entry(Builder& b, Val values, Val x, int axis, const std::string& what,
               const Dim& greatest) {
   Dims shape(x->rank(), 1);
   shape[axis] = x->dim(axis);
-  values = b.apply(prim::kCheckRange, {values}, {{"what", what}}, {0, greatest});
+  values = checked_up_to(b, values, greatest, what);
   return b.reshape(b.cast(values, DType::kInt64), shape);
 }
 
@@ -94,8 +89,7 @@ Vals lower_tensor_scatter(NodeContext& c) {
   Val update = c.input(1);
   const int axis = normalize_axis(c.integer("axis", -2), cache->rank());
   if (axis == 0) fail(ErrorKind::kModel, "the sequence axis cannot be the batch axis");
-  const std::string mode = c.text("mode", "linear");
-  if (mode != "linear" && mode != "circular") fail(ErrorKind::kModel, "unknown mode '{}'", mode);
+  const std::string mode = choice(c, "mode", {"linear", "circular"});
   const Dim& capacity = cache->dim(axis);
   Dims shape = cache->shape();
   shape[axis] = update->dim(axis);
@@ -138,11 +132,8 @@ Vals lower_reverse_sequence(NodeContext& c) {
 }
 
 Vals lower_compress(NodeContext& c) {
-  if (c.input(1)->rank() != 1) {
-    fail(ErrorKind::kModel, "the condition must be a vector, not {}", to_string(c.input(1)->type));
-  }
   Val x = c.has("axis") ? c.input(0) : flatten(c.b, c.input(0));
-  return {compress(c.b, x, c.input(1), c.integer("axis", 0))};
+  return {compress(c.b, x, input_of_rank(c, 1, 1), c.integer("axis", 0))};
 }
 
 // For each row of the matrices in x, the column in which diagonal `k` crosses it.
@@ -162,8 +153,7 @@ Vals lower_trilu(NodeContext& c) {
 
 Vals lower_eye_like(NodeContext& c) {
   Builder& b = c.b;
-  Val x = c.input(0);
-  if (x->rank() != 2) fail(ErrorKind::kModel, "expected a matrix, not {}", to_string(x->type));
+  Val x = input_of_rank(c, 0, 2);
   Val ones = diagonal_columns(b, x, b.from_dim(c.integer("k", 0)));
   return {b.cast(b.equal(ones, b.iota(x->dim(1), 1, 2)), c.dtype("dtype", x->dtype()))};
 }

@@ -123,9 +123,8 @@ class MatrixOperands {
 
  private:
   bool is_one_primitive(const Builder& b, Val left_zero) const {
-    const bool has_bytes = right->dtype() == DType::kUInt8 || right->dtype() == DType::kInt8;
-    return has_bytes && right->rank() == 2 && (!left_zero || left_zero->rank() == 0) &&
-           ir::builds_for_cpu(b);
+    return prim::is_byte(right->dtype()) && right->rank() == 2 &&
+           (!left_zero || left_zero->rank() == 0) && ir::builds_for_cpu(b);
   }
 
   Ints added_axes_;
@@ -174,7 +173,15 @@ Val patches_of(Builder& b, const Quantized& x, const SlidingWindow& window, int6
   grouped.back() = groups;
   grouped.push_back(floor_div(sizes.back(), groups));
 
-  Vals taps(product(to_dims(window.kernel)).constant());
+  // Each tap is a node, and a weight that is fed costs the file nothing.
+  constexpr int64_t kMostTaps = int64_t{1} << 16;
+  const int64_t tap_count = product(to_dims(window.kernel)).constant();
+  if (tap_count > kMostTaps) {
+    fail(ErrorKind::kModel,
+         "the window has {} taps, but the limit is {} on devices other than the CPU", tap_count,
+         kMostTaps);
+  }
+  Vals taps(tap_count);
   for (int64_t tap = 0; tap < std::ssize(taps); ++tap) {
     Dims starts(rank, 0);
     for (int64_t axis = window.rank(), rest = tap; axis-- > 0; rest /= window.kernel[axis]) {

@@ -28,7 +28,7 @@ Vals lower_gemm(NodeContext& c) {
   Val y = scaled(b.matmul(left, right), alpha);
   if (beta != 0) {
     check_broadcasts_to(c.input(2), y, "the addend");
-    y = b.add(y, scaled(c.input(2), beta));
+    y = b.reshape(b.add(y, scaled(c.input(2), beta)), y->shape());
   }
   return {b.cast(y, c.input(0)->dtype())};
 }
@@ -50,7 +50,7 @@ Vals lower_grouped_matmul(NodeContext& c) {
   const auto multiply_group = [&](Builder& b, Val group, const Vals& results) {
     Val slots = flatten(b, find_true(b, b.equal(groups, group)));
     Val rows = b.gather(x, b.div(slots, b.from_dim(selections)), 0);
-    Val products = b.matmul(rows, b.squeeze(b.slice(weights, 0, b.read_sizes(group)[0], 1), {0}));
+    Val products = b.matmul(rows, pick(b, weights, 0, b.read_sizes(group)[0]));
     Val places = b.broadcast(b.unsqueeze(slots, {1}), products->shape());
     return ir::LoopStep{.carried = {scatter_elements(b, results[0], places, products, 0)}};
   };

@@ -1,7 +1,5 @@
 // The fused operators that ONNX Runtime's optimisers write, other than attention. They are taken
 // apart again, for the passes to fuse.
-#include <climits>
-
 #include "compiler/onnx/ops/axes.h"
 #include "compiler/onnx/ops/composition.h"
 #include "compiler/onnx/ops/named_activation.h"
@@ -19,12 +17,7 @@ Vals lower_biased(NodeContext& c) {
 }
 
 Vals lower_quick_gelu(NodeContext& c) {
-  Builder& b = c.b;
-  Val x = widen(b, c.input(0));
-  const double alpha = c.number("alpha", 1.702F);
-  Val y = alpha == 1 ? b.map(ScalarOp::kSilu, {x})
-                     : b.mul(x, b.map(ScalarOp::kSigmoid, {b.mul(x, alpha)}));
-  return {b.cast(y, c.input(0)->dtype())};
+  return lower_as(c, "Swish", {c.input(0)}, {{"alpha", c.number("alpha", 1.702F)}});
 }
 
 // The mean of each row of x, or null without `center`, and the inverse of its deviation.
@@ -61,18 +54,15 @@ Vals lower_simplified_norm(NodeContext& c) {
   Builder& b = c.b;
   Val x = widen(b, c.input(0));
   const int axis = normalize_axis(c.integer("axis", -1), x->rank());
-  const Dims normalised(x->shape().begin() + axis, x->shape().end());
-  Dims shape(x->shape().begin(), x->shape().begin() + axis);
-  shape.push_back(product(normalised));
-  Val rows = b.reshape(x, shape);
+  Val rows = merge_axes_from(b, x, axis);
   const double epsilon = c.number("epsilon", 1e-5F);
   Val scale = b.cast(c.input(1), x->dtype());
-  Val y = scale->shape() == normalised
-              ? b.norm(rows, -1, epsilon, false, b.reshape(scale, {shape.back()}))
+  Val y = scale->shape() == sizes_between(x, axis, x->rank())
+              ? b.norm(rows, -1, epsilon, false, b.reshape(scale, {rows->dim(-1)}))
               : b.mul(b.reshape(b.norm(rows, -1, epsilon, false), x->shape()), scale);
   Vals results{b.cast(b.reshape(y, x->shape()), c.input(1)->dtype())};
   if (c.wants_output(1)) {
-    shape.back() = 1;
+    Dims shape = sizes_between(x, 0, axis);
     shape.resize(x->rank(), 1);
     Val inverse = b.reshape(row_statistics(b, rows, epsilon, false).second, shape);
     results.push_back(b.cast(inverse, c.dtype("stash_type", DType::kFloat32)));
@@ -104,7 +94,7 @@ Vals lower_embed_norm(NodeContext& c) {
 Vals lower_fused_matmul(NodeContext& c) {
   Builder& b = c.b;
   const auto operand = [&](int index, std::string_view batch, std::string_view matrix) {
-    Val x = widen(b, input_of_rank(c, index, c.flag(batch) ? 3 : 1, INT_MAX));
+    Val x = widen(b, input_of_rank_at_least(c, index, c.flag(batch) ? 3 : 1));
     if (c.flag(batch)) x = b.move_axis(x, 0, -2);
     return c.flag(matrix) && x->rank() > 1 ? b.move_axis(x, -1, -2) : x;
   };

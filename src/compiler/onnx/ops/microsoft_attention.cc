@@ -4,17 +4,10 @@
 #include "compiler/onnx/ops/attention_parts.h"
 #include "compiler/onnx/ops/composition.h"
 #include "compiler/onnx/ops/operands.h"
-#include "program/primitives/indexing.h"
+#include "compiler/onnx/ops/selection.h"
 
 namespace oarlock::onnx {
 namespace {
-
-void refuse_inputs_from(const NodeContext& c, int first) {
-  for (int index = first; index < c.input_count(); ++index) {
-    if (!c.has_input(index)) continue;
-    fail(ErrorKind::kModel, "input {} ('{}') is not supported", index, c.node.inputs[index]);
-  }
-}
 
 void refuse_flag(const NodeContext& c, std::string_view name) {
   if (c.flag(name)) fail(ErrorKind::kModel, "{}={} is not supported", name, c.integer(name));
@@ -79,7 +72,7 @@ Vals attend_to_projection(NodeContext& c) {
   Builder& b = c.b;
   refuse_flag(c, "past_present_share_buffer");
   refuse_flag(c, "do_rotary");
-  const int64_t heads = positive_integer(c, "num_heads");
+  const Dim heads = positive_integer(c, "num_heads");
   Val all = input_of_rank(c, 0, 3);
   Dims widths = to_dims(c.ints("qkv_hidden_sizes"));
   if (widths.empty()) widths.assign(3, floor_div(all->dim(2), 3));
@@ -92,10 +85,11 @@ Vals attend_to_projection(NodeContext& c) {
   Dim start = 0;
   for (const Dim& width : widths) {
     // Heads of one width are views of the product, with no copy.
+    const bool are_alike =
+        widths[0] == widths[1] && widths[0] == widths[2] && floor_mod(width, heads) == 0;
     parts.push_back(
-        widths[0] == widths[2] && widths[0] == widths[1]
-            ? b.slice(split_heads(b, all, 3 * heads), 1, std::ssize(parts) * heads, heads)
-            : split_heads(b, b.slice(all, 2, start, width), heads));
+        are_alike ? b.slice(split_heads(b, all, 3 * heads), 1, std::ssize(parts) * heads, heads)
+                  : split_heads(b, b.slice(all, 2, start, width), heads));
     start = start + width;
   }
   Dim past_length = 0;
@@ -165,7 +159,7 @@ Vals multi_head_operands(const NodeContext& c) {
 
 Vals lower_multi_head_attention(NodeContext& c) {
   Builder& b = c.b;
-  refuse_inputs_from(c, 8);
+  c.refuse_inputs_from(8);
   Vals parts = multi_head_operands(c);
   Dim past_length = 0;
   if (c.has_input(6) || c.has_input(7)) {
@@ -232,7 +226,7 @@ Val updated_cache(Builder& b, Val past, Val fresh, Val kept, const Dim& common, 
 
 Vals lower_group_query_attention(NodeContext& c) {
   Builder& b = c.b;
-  refuse_inputs_from(c, 11);
+  c.refuse_inputs_from(11);
   refuse_flag(c, "qk_output");
   if (c.integer("smooth_softmax", 0) == 1) refuse_flag(c, "smooth_softmax");
   const int64_t heads = positive_integer(c, "num_heads");
@@ -249,8 +243,8 @@ Vals lower_group_query_attention(NodeContext& c) {
   const Dim capacity = c.has_input(3) ? input_of_rank(c, 3, 4)->dim(2) : 0;
   const Dim least_kept = c.has_input(3) ? b.read_least(c.input(5)) + 1 - tokens : 0;
   const Dim common = select(is_equal(total, tokens), 0, min(max(least_kept, 0), capacity));
-  Val last = b.apply(prim::kCheckRange, {b.reshape(c.input(5), {q->dim(0)})},
-                     {{"what", "seqlens_k"}}, {0, min(total, capacity + tokens) - 1});
+  Val last = checked_below(b, b.reshape(c.input(5), {q->dim(0)}), min(total, capacity + tokens),
+                           "seqlens_k");
   Val lengths = b.add(b.cast(last, DType::kInt64), 1);
   // A first prompt is padded on the right, and starts the cache afresh.
   Val kept = b.where(b.from_dim(is_equal(total, tokens), DType::kBool), 0,

@@ -59,12 +59,8 @@ Vals lower_softmax(NodeContext& c) {
   Builder& b = c.b;
   Val x = dequantized(c, 0);
   const int axis = normalize_axis(c.integer("axis", -1), x->rank());
-  Dims shape = x->shape();
-  if (c.integer("opset") < kFirstOpsetAlongOneAxis) {
-    shape = sizes_between(x, 0, axis);
-    shape.push_back(product(sizes_between(x, axis, x->rank())));
-  }
-  return {quantized(c, b.reshape(b.softmax(b.reshape(x, shape), axis), x->shape()), 3)};
+  Val rows = c.integer("opset") < kFirstOpsetAlongOneAxis ? merge_axes_from(b, x, axis) : x;
+  return {quantized(c, b.reshape(b.softmax(rows, axis), x->shape()), 3)};
 }
 
 Vals lower_concat(NodeContext& c) {

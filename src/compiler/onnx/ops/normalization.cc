@@ -49,7 +49,7 @@ Val normalise_last_axes(NodeContext& c, Val x, int axis, bool center) {
   Val rows = b.norm(merge_axes_from(b, x, axis), -1, epsilon_of(c), center, row_scale, row_bias);
   Val y = b.reshape(rows, x->shape());
   if (!row_scale) y = b.mul(y, scale);
-  return bias && !row_bias ? b.add(y, bias) : y;
+  return b.reshape(bias && !row_bias ? b.add(y, bias) : y, x->shape());
 }
 
 Vals lower_layer_norm(NodeContext& c) {

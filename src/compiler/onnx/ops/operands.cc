@@ -54,6 +54,12 @@ int64_t positive_integer(const NodeContext& c, std::string_view name,
   return value;
 }
 
+double lp_exponent(const NodeContext& c) {
+  const double p = c.opset() < 2 ? c.number("p", 2) : static_cast<double>(c.integer("p", 2));
+  if (!(p > 0)) fail(ErrorKind::kModel, "attribute 'p' must be positive, not {}", p);
+  return p;
+}
+
 std::string choice(const NodeContext& c, std::string_view name,
                    std::initializer_list<std::string_view> choices) {
   std::string given = c.text(name, *choices.begin());

@@ -1,4 +1,4 @@
-// Checking and widening the operands of layers that are built from several primitives.
+// Checking the inputs and attributes of a node, and small steps that many lowerings share.
 #pragma once
 
 #include <climits>
@@ -41,6 +41,9 @@ inline Val add_optional(Builder& b, Val x, Val addend) {
 // An integer attribute that must be at least 1.
 int64_t positive_integer(const NodeContext& c, std::string_view name,
                          std::optional<int64_t> fallback = {});
+
+// The attribute `p` of LpPool and GlobalLpPool, which must be positive.
+double lp_exponent(const NodeContext& c);
 
 // A text attribute that must be one of `choices`. The first is its default.
 std::string choice(const NodeContext& c, std::string_view name,

@@ -16,8 +16,8 @@ Vals lower_arg_reduce(NodeContext& c) {
 Vals lower_hardmax(NodeContext& c) {
   Builder& b = c.b;
   Val x = c.input(0);
-  if (x->type.count() == 0) return {x};
   const int axis = normalize_axis(c.integer("axis", c.opset() < 13 ? 1 : -1), x->rank());
+  if (x->type.count() == 0) return {x};
   const std::span<const Dim> shape = x->shape();
   // Before opset 13, all the axes from this one on count as one.
   const size_t end = c.opset() < 13 ? shape.size() : axis + 1;
@@ -39,9 +39,8 @@ Vals lower_top_k(NodeContext& c) {
 }
 
 Vals accumulate(NodeContext& c, const std::string& kind) {
-  const Ints axis = c.constant_ints(1);
-  if (axis.size() != 1) fail(ErrorKind::kModel, "expected one axis, not {}", axis.size());
-  return {cumulative(c.b, kind, c.input(0), axis[0], c.flag("exclusive"), c.flag("reverse"))};
+  const int64_t axis = c.constant_integer(1);
+  return {cumulative(c.b, kind, c.input(0), axis, c.flag("exclusive"), c.flag("reverse"))};
 }
 
 Vals lower_cum_sum(NodeContext& c) { return accumulate(c, "sum"); }

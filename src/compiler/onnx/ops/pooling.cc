@@ -87,7 +87,7 @@ Vals lower_average_pool(NodeContext& c) { return {pool(c, pooling_window(c), c.i
 
 Vals lower_lp_pool(NodeContext& c) {
   Builder& b = c.b;
-  const double p = c.opset() < 2 ? c.number("p", 2) : static_cast<double>(c.integer("p", 2));
+  const double p = lp_exponent(c);
   Val x = widen(b, c.input(0));
   Val powers = p == 2 ? b.mul(x, x) : b.map(kPow, {b.map(kAbs, {x}), p});
   Val sums = pool(c, pooling_window(c), powers, "sum");

@@ -4,6 +4,7 @@
 #include <bit>
 #include <numbers>
 
+#include "compiler/onnx/ops/operands.h"
 #include "compiler/onnx/ops/selection.h"
 
 namespace oarlock::onnx {
@@ -27,7 +28,7 @@ Val normal(NodeContext& c, DType dtype, Dims shape) {
   Builder& b = c.b;
   shape.insert(shape.begin(), 2);
   Val pairs = draw_uniform(c, dtype, std::move(shape));
-  const auto half = [&](int which) { return b.squeeze(b.slice(pairs, 0, which, 1), {0}); };
+  const auto half = [&](int which) { return pick(b, pairs, 0, which); };
   Val radius = b.map(ScalarOp::kSqrt, {b.mul(b.map(ScalarOp::kLog, {b.sub(1, half(0))}), -2)});
   Val cosine = b.map(ScalarOp::kCos, {b.mul(half(1), std::numbers::pi)});
   return b.add(b.mul(b.mul(radius, cosine), c.number("scale", 1)), c.number("mean", 0));
@@ -58,11 +59,8 @@ Vals lower_bernoulli(NodeContext& c) {
 // A sample is the first class at which the running total of the chances passes a uniform number.
 Vals lower_multinomial(NodeContext& c) {
   Builder& b = c.b;
-  Val logits = c.input(0);
-  if (logits->rank() != 2) {
-    fail(ErrorKind::kModel, "expected [batch, classes], not {}", to_string(logits->type));
-  }
-  Val chances = b.softmax(b.cast(logits, compute_type(logits->dtype())), 1);
+  Val logits = input_of_rank(c, 0, 2);
+  Val chances = b.softmax(widen(b, logits), 1);
   Val totals = b.unsqueeze(cumulative(b, "sum", b.cast(chances, DType::kFloat64), 1), {1});
   Val unit = draw_uniform(c, DType::kFloat64, {logits->dim(0), c.integer("sample_size", 1), 1});
   Val passed = b.less(b.mul(unit, b.slice(totals, 2, logits->dim(1) - 1, 1)), totals);

@@ -4,7 +4,7 @@
 
 #include "compiler/onnx/ops/named_activation.h"
 #include "compiler/onnx/ops/operands.h"
-#include "program/primitives/indexing.h"
+#include "compiler/onnx/ops/selection.h"
 #include "program/primitives/math.h"
 #include "program/primitives/signal.h"
 
@@ -107,7 +107,9 @@ Layer read_layer(const NodeContext& c, Cell cell) {
   layer.couples_gates = c.flag("input_forget");
   layer.resets_late = c.flag("linear_before_reset");
   read_weights(c, layer, x);
-  if (Val lengths = wide_input(c, 4, {layer.batch})) layer.lengths = b.cast(lengths, DType::kInt32);
+  if (Val lengths = wide_input(c, 4, {layer.batch})) {
+    layer.lengths = b.cast(lengths, DType::kInt32, ScalarOp::kSaturatingCast);
+  }
 
   for (int index = 5; index <= (cell == Cell::kLstm ? 6 : 5); ++index) {
     Dims shape{layer.directions, layer.batch, layer.units};
@@ -204,8 +206,7 @@ class Step {
 
 // The lengths as int64 [B, 1].
 Val checked_lengths(Builder& b, const Layer& layer) {
-  Val lengths =
-      b.apply(prim::kCheckRange, {layer.lengths}, {{"what", "sequence length"}}, {0, layer.steps});
+  Val lengths = checked_up_to(b, layer.lengths, layer.steps, "sequence length");
   return b.unsqueeze(b.cast(lengths, DType::kInt64), {1});
 }
 

@@ -63,7 +63,7 @@ Vals lower_global_pool(NodeContext& c) {
 }
 
 Vals lower_global_lp_pool(NodeContext& c) {
-  const double p = c.opset() < 2 ? c.number("p", 2) : static_cast<double>(c.integer("p", 2));
+  const double p = lp_exponent(c);
   if (p == 2) return lower_global_pool<l2>(c);
   Val x = input_of_rank_at_least(c, 0, 2);
   Val powers = c.b.map(kPow, {c.b.map(kAbs, {widen(c.b, x)}), p});

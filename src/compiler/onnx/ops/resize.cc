@@ -137,8 +137,9 @@ std::vector<ResizedAxis> read_axes(const NodeContext& c, const Method& method) {
        listed.empty() ? axis_range(0, x->rank()) : distinct_axes(listed, x->rank())) {
     axes.push_back({static_cast<int>(axis), x->dim(axis)});
   }
+  Val scales = read_scales(c);
   if (axes.empty()) return axes;
-  if (Val scales = read_scales(c)) {
+  if (scales) {
     apply_scales(b, axes, scales, method.real);
   } else {
     apply_sizes(c, axes, method.real);

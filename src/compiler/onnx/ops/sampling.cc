@@ -1,25 +1,19 @@
 // Operators that read an image at computed places.
 #include "program/primitives/sampling.h"
 
-#include <climits>
-
+#include "compiler/onnx/ops/axes.h"
 #include "compiler/onnx/ops/operands.h"
+#include "compiler/onnx/ops/selection.h"
 #include "compiler/onnx/ops/sliding_window.h"
 
 namespace oarlock::onnx {
 namespace {
 
-Dims spatial_sizes(Val image) { return {image->shape().begin() + 2, image->shape().end()}; }
-
-Dims joined(Dims front, const Dims& middle, const Dims& back = {}) {
-  front.insert(front.end(), middle.begin(), middle.end());
-  front.insert(front.end(), back.begin(), back.end());
-  return front;
-}
+Dims spatial_sizes(Val image) { return sizes_between(image, 2, image->rank()); }
 
 Vals lower_grid_sample(NodeContext& c) {
   Builder& b = c.b;
-  Val x = input_of_rank(c, 0, 3, INT_MAX);
+  Val x = input_of_rank_at_least(c, 0, 3);
   Val grid = input_of_rank(c, 1, x->rank());
   const int axes = x->rank() - 2;
   std::string mode = choice(c, "mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
@@ -69,7 +63,10 @@ Vals lower_affine_grid(NodeContext& c) {
 Val pool_boxes(const NodeContext& c, Val boxes, Val images, Attributes attributes) {
   Builder& b = c.b;
   Val x = b.move_axis(widen(b, input_of_rank(c, 0, 4)), 1, 3);
-  Val y = b.apply(prim::kBoxPool, {x, boxes, b.cast(images, DType::kInt64)}, std::move(attributes));
+  images = b.cast(images, DType::kInt64);
+  // The kernel checks these, but does not run if there are no channels.
+  if (x->dim(3).lowest() == 0) images = checked_below(b, images, x->dim(0), "batch index");
+  Val y = b.apply(prim::kBoxPool, {x, boxes, images}, std::move(attributes));
   return b.cast(b.move_axis(y, 3, 1), c.input(0)->dtype());
 }
 
@@ -126,7 +123,7 @@ Val regular_taps(Builder& b, const SlidingWindow& window, const Dims& outputs, D
 // Samples every tap, and multiplies the samples by the weights.
 Vals lower_deform_conv(NodeContext& c) {
   Builder& b = c.b;
-  Val x = widen(b, input_of_rank(c, 0, 3, INT_MAX));
+  Val x = widen(b, input_of_rank_at_least(c, 0, 3));
   const int axes = x->rank() - 2;
   const int64_t groups = positive_integer(c, "group", 1);
   const int64_t parts = positive_integer(c, "offset_group", 1);

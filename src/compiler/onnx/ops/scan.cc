@@ -1,6 +1,4 @@
 // Scan, as a loop that gathers one element of each scanned input a trip.
-#include <climits>
-
 #include "compiler/onnx/ops/operands.h"
 
 namespace oarlock::onnx {
@@ -75,7 +73,7 @@ Vals lower_batched_scan(NodeContext& c) {
   Vals inputs = c.inputs(1);
   const size_t scanned_count = inputs.size() - states;
   const Ints backwards = one_for_each(c, "directions", scanned_count);
-  const Dim batch = input_of_rank(c, states + 1, 2, INT_MAX)->dim(0);
+  const Dim batch = input_of_rank_at_least(c, states + 1, 2)->dim(0);
   const Dim longest = inputs[states]->dim(1);
   for (Val& input : inputs) input = with_size(c.b, input, 0, batch);
   Val lengths = wide_input(c, 0, {batch});

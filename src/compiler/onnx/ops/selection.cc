@@ -21,8 +21,8 @@ Val zero_of(Builder& b, DType dtype) {
   return dtype == DType::kString ? b.constant(make_string_tensor({}, {""})) : b.scalar(dtype, 0);
 }
 
-Val checked_below(Builder& b, Val indices, const Dim& count, const std::string& what) {
-  return b.apply(prim::kCheckRange, {indices}, {{"what", what}}, {0, count - 1});
+Val checked_up_to(Builder& b, Val values, const Dim& greatest, const std::string& what) {
+  return b.apply(prim::kCheckRange, {values}, {{"what", what}}, {0, greatest});
 }
 
 Val flatten(Builder& b, Val x) { return b.reshape(x, {x->type.count()}); }

@@ -8,8 +8,12 @@ namespace oarlock::onnx {
 // A scalar of any type: 0, false or the empty string.
 Val zero_of(Builder& b, DType dtype);
 
-// The indices, unchanged. One outside [0, count) is an input error that calls it `what`.
-Val checked_below(Builder& b, Val indices, const Dim& count, const std::string& what);
+// The integers, unchanged. One outside [0, greatest] is an input error that calls it `what`.
+Val checked_up_to(Builder& b, Val values, const Dim& greatest, const std::string& what);
+// The same for [0, count).
+inline Val checked_below(Builder& b, Val indices, const Dim& count, const std::string& what) {
+  return checked_up_to(b, indices, count - 1, what);
+}
 
 Val flatten(Builder& b, Val x);
 

@@ -153,7 +153,10 @@ Vals lower_at(NodeContext& c) {
 Vals lower_length(NodeContext& c) {
   Val sequence = sequence_input(c, 0);
   if (const Vals* known = known_items(sequence)) return {c.b.from_dim(std::ssize(*known))};
-  if (const auto split = even_split_of(c.b, sequence)) return {c.b.from_dim(split->count())};
+  // A length that may not be positive is left for the VM to check.
+  if (const auto split = even_split_of(c.b, sequence); split && split->length.lowest() > 0) {
+    return {c.b.from_dim(split->count())};
+  }
   return {c.b.call("sequence.length", {sequence}, Type::tensor(DType::kInt64, {}))};
 }
 

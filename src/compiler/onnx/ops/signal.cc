@@ -77,7 +77,7 @@ Vals lower_dft(NodeContext& c) {
   Builder& b = c.b;
   Val x = signal_input(c, 2, INT_MAX);
   int64_t axis = c.opset() < 20 ? c.integer("axis", 1) : -2;
-  if (c.has_input(2)) axis = static_cast<int64_t>(c.constant_number(2));
+  if (c.has_input(2)) axis = c.constant_integer(2);
   if (normalize_axis(axis, x->rank()) == x->rank() - 1) {
     fail(ErrorKind::kModel, "the last axis holds the parts of a number, and cannot be transformed");
   }

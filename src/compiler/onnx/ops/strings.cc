@@ -1,5 +1,6 @@
 #include "compiler/onnx/ops/strings.h"
 
+#include "compiler/onnx/ops/operands.h"
 #include "compiler/onnx/ops/selection.h"
 #include "core/strings.h"
 #include "program/primitives/strings.h"
@@ -42,12 +43,8 @@ Vals lower_string_normalizer(NodeContext& c) {
     Val position = find_elements(b, fold(words), fold(stopwords));
     words = compress(b, words, b.equal(position, b.from_dim(std::ssize(list))), 0);
   }
-  const std::string action = c.text("case_change_action", "NONE");
-  if (action == "LOWER" || action == "UPPER") {
-    words = change_case(c, words, action == "UPPER");
-  } else if (action != "NONE") {
-    fail(ErrorKind::kModel, "case_change_action is '{}', not LOWER, UPPER or NONE", action);
-  }
+  const std::string action = choice(c, "case_change_action", {"NONE", "LOWER", "UPPER"});
+  if (action != "NONE") words = change_case(c, words, action == "UPPER");
   // With no words left, the result is one empty string.
   words = b.pad(words, {0}, {is_equal(words->dim(0), 0)}, zero_of(b, DType::kString));
   return {x->rank() == 2 ? b.unsqueeze(words, {0}) : words};

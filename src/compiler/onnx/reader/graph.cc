@@ -1,6 +1,7 @@
 #include "compiler/onnx/reader/graph.h"
 
 #include <algorithm>
+#include <span>
 #include <unordered_map>
 #include <utility>
 
@@ -35,6 +36,13 @@ struct Scope {
     const auto argument = arguments.find(name);
     return argument != arguments.end() ? argument->second : value_prefix + std::string(name);
   }
+
+  // What a copy takes.
+  size_t bytes() const {
+    size_t total = node_prefix.size() + value_prefix.size();
+    for (const auto& entry : arguments) total += sizeof(entry) + entry.second.size();
+    return total;
+  }
 };
 
 // An attribute, and the scope in which the names in its subgraph mean something.
@@ -42,23 +50,6 @@ struct BoundAttribute {
   const AttributeMessage* attribute;
   const Scope* scope;
 };
-
-// Follows references out through the calls. The attribute is null if it is left unset.
-BoundAttribute bind(const AttributeMessage& attribute, const Scope& scope) {
-  if (attribute.reference.empty()) return {&attribute, &scope};
-  if (!scope.function) {
-    fail(ErrorKind::kModel, "attribute '{}' refers to '{}' outside any function", attribute.name,
-         attribute.reference);
-  }
-  for (const AttributeMessage& given : scope.call->attributes) {
-    if (given.name != attribute.reference) continue;
-    if (const BoundAttribute bound = bind(given, *scope.caller); bound.attribute) return bound;
-  }
-  for (const AttributeMessage& fallback : scope.function->defaults) {
-    if (fallback.name == attribute.reference) return {&fallback, &scope};
-  }
-  return {nullptr, &scope};
-}
 
 Views nodes_of_subgraphs(const NodeMessage& node) {
   Views nodes;
@@ -107,7 +98,9 @@ class GraphReader {
   }
 
  private:
+  // The scope is a copy, in which the graph's own names hide the function's parameters.
   NamedGraph read_graph(std::string_view message, Scope scope, int depth, Strings& captures) {
+    charge(scope.bytes());
     const auto graph = std::make_shared<SourceGraph>();
     std::string name;
     Views nodes;
@@ -123,13 +116,13 @@ class GraphReader {
       }
     }
     drop_superseded(graph->initializers);
-    const auto define = [&scope](std::string& local) {
+    const auto define = [&](std::string& local) {
       scope.arguments.erase(local);
-      local = scope.value_name(local);
+      local = value_name(local, scope);
     };
     for (Declaration& input : graph->inputs) define(input.name);
     for (Initializer& initializer : graph->initializers) define(initializer.name);
-    for (Declaration& output : graph->outputs) output.name = scope.value_name(output.name);
+    for (Declaration& output : graph->outputs) output.name = value_name(output.name, scope);
 
     add_nodes(nodes, scope, depth, *graph);
     std::ranges::move(put_in_order(*graph, depth > 0), std::back_inserter(captures));
@@ -214,6 +207,28 @@ class GraphReader {
     node->captures.erase(std::unique(node->captures.begin(), node->captures.end()),
                          node->captures.end());
     return *node;
+  }
+
+  // Follows references out through the calls. The attribute is null if it is left unset.
+  BoundAttribute bind(const AttributeMessage& attribute, const Scope& scope) {
+    if (attribute.reference.empty()) return {&attribute, &scope};
+    if (!scope.function) {
+      fail(ErrorKind::kModel, "attribute '{}' refers to '{}' outside any function", attribute.name,
+           attribute.reference);
+    }
+    if (const AttributeMessage* given =
+            find_attribute(scope.call->attributes, attribute.reference)) {
+      if (const BoundAttribute bound = bind(*given, *scope.caller); bound.attribute) return bound;
+    }
+    return {find_attribute(scope.function->defaults, attribute.reference), &scope};
+  }
+
+  // Of several with that name, the first counts. Null if there is none.
+  const AttributeMessage* find_attribute(std::span<const AttributeMessage> attributes,
+                                         std::string_view name) {
+    charge(attributes.size() * name.size());
+    const auto found = std::ranges::find(attributes, name, &AttributeMessage::name);
+    return found == attributes.end() ? nullptr : &*found;
   }
 
   std::string value_name(std::string_view name, const Scope& scope) {
