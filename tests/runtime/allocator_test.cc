@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "base/error.h"
+#include "runtime/device/poison.h"
 
 namespace oarlock {
 namespace {
@@ -38,6 +39,17 @@ TEST(HostAllocator, StaysBoundedUnderEverNewSizesAndTrims) {
   allocator.trim();
   EXPECT_EQ(allocator.bytes_held(), 0);
 }
+
+#ifdef OARLOCK_ASAN
+TEST(HostAllocator, PoisonsWhatWasNotAskedFor) {
+  HostAllocator allocator;
+  for (const size_t size : {900'001, 910'003, 900'001}) {  // One block serves them all.
+    const Ref<Buffer> buffer = allocator.allocate(size);
+    EXPECT_EQ(buffer->size(), size);
+    EXPECT_EQ(__asan_region_is_poisoned(buffer->host(), size + 1), buffer->host() + size);
+  }
+}
+#endif
 
 TEST(HostAllocator, ABufferOutlivesIt) {
   const Ref<Buffer> buffer = HostAllocator().allocate(kMegabyte);

@@ -48,6 +48,17 @@ void forget_sizes(std::vector<Type>& types) {
   for (Type& type : types) std::ranges::fill(type.shape, Type::kVaries);
 }
 
+// With its sizes forgotten, a loop is still built again if a rank or an element type changes. In a
+// nest of such loops, each level doubles the work.
+void check_may_build_again(const Module& module) {
+  constexpr size_t kMostValues = size_t{1} << 18;
+  if (module.value_count() <= kMostValues) return;
+  fail(ErrorKind::kModel,
+       "loops keep changing the ranks or types of what they carry, and the limit for working those "
+       "out is {} values; give a carried value the same rank and type in every trip",
+       kMostValues);
+}
+
 void require_single(Val value, DType dtype, std::string_view what) {
   const Type& type = value->type;
   const bool wrong_type = type.dtype != DType::kUnknown && type.dtype != dtype;
@@ -184,6 +195,7 @@ Vals Builder::loop(Val trip_limit, Val condition, const Vals& carried, LoopBody 
       settled &= looser == types[i];
       types[i] = std::move(looser);
     }
+    if (!settled && attempt >= kMostAttempts) check_may_build_again(module_);
   }
   block.results = {step.condition ? step.condition : always};
   require_single(block.results[0], DType::kBool, "the body's condition");

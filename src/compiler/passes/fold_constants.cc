@@ -72,10 +72,10 @@ class ConstantFolder {
                saturating_add(saturating_mul(bytes_of(node.inputs), kMostGrowth), kFreeBytes);
   }
 
-  // Whether its results fit into what is left. A view takes nothing until it is copied.
+  // Whether its results fit into what is left. Any view but a broadcast may have to be copied.
   bool afford(const Node& node) {
     if (bytes_of(node.outputs) > allowance_) return false;
-    if (!node.op.primitive->has(kIsView)) allowance_ -= bytes_of(node.outputs);
+    if (!node.is(prim::kBroadcast)) allowance_ -= bytes_of(node.outputs);
     return true;
   }
 

@@ -24,9 +24,10 @@ struct Recovery {
 using TensorKey = std::tuple<const Buffer*, size_t, DType, Ints>;
 TensorKey key_of(const Tensor& tensor);
 
-// For each constant that `prepare` takes to a global by steps that can be undone. Those that
-// convert elements may lose something, so a recovery with a Map has to be tried out.
+// For each constant that `prepare` takes to a global by steps that can be undone.
 std::map<TensorKey, Recovery> find_recoveries(const Program& program);
+// Whether they convert or regroup elements, and so may not give the constant back after all.
+bool needs_trial(std::span<const RecoveryStep> steps);
 
 // The type of the result. Throws a model error unless the steps are fit to run on `source`.
 Layout check_recovery(const Layout& source, std::span<const RecoveryStep> steps);

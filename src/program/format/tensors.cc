@@ -64,7 +64,7 @@ bool TensorWriter::add_recovery(const Tensor& tensor, Message& entry) {
   const auto found = recoveries_.find(key_of(tensor));
   if (found == recoveries_.end()) return false;
   const auto& [global, steps] = found->second;
-  if (std::ranges::any_of(steps, [](const RecoveryStep& s) { return s.op.is(prim::kMap); })) {
+  if (needs_trial(steps)) {
     const Tensor trial = recover(globals_[global], steps, evaluator_);
     const size_t bytes = tensor.layout.bytes();
     const bool is_same = std::memcmp(trial.data(), tensor.data(), bytes) == 0;

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "core/growth.h"
+#include "runtime/device/poison.h"
 #include "runtime/device/size_classes.h"
 #include "runtime/sched/fork.h"
 
@@ -52,6 +53,12 @@ class HostAllocator::Block final : public GrowableBuffer {
     } else if (host()) {
       munmap(host(), size());
     }
+  }
+
+  // While it is in use, AddressSanitizer's builds take it to have just the size that was asked for.
+  void shrink_to(size_t used) {
+    poison(host() + used, size() - used);
+    point_at(host(), used);
   }
 
   std::shared_ptr<Pool> pool;  // While it is in use.
@@ -107,6 +114,10 @@ class HostAllocator::Pool {
 };
 
 void HostAllocator::Block::dispose() noexcept {
+  if constexpr (kPoisonsMemory) {
+    point_at(host(), capacity_of(size_class_of(size())));
+    unpoison(host(), size());
+  }
   forget_lines();
   std::exchange(pool, nullptr)->give_back(this);
 }
@@ -128,6 +139,7 @@ Ref<Buffer> HostAllocator::allocate(size_t size) {
     block = fresh.release();
     pool_->count_new(*block);
   }
+  if constexpr (kPoisonsMemory) block->shrink_to(size);
   block->pool = pool_;
   return Ref<Buffer>(block);
 }

@@ -6,8 +6,28 @@
 #include "base/math.h"
 #include "program/idle_operation.h"
 #include "program/primitives/placement.h"
+#include "runtime/device/poison.h"
 
 namespace oarlock {
+namespace {
+
+// After each block of an arena on the host, so that AddressSanitizer sees a kernel stray from it.
+constexpr int64_t kBlockGap = kPoisonsMemory ? 4 * kBufferAlignment : 0;
+
+// Leaves only the region's own tensors accessible. All regions share the arenas.
+void poison_gaps(const Region& region, std::span<const Layout> layouts,
+                 std::span<const BufferSlice> roots, const Workspace& workspace) {
+  if (region.block_devices.empty()) return;
+  for (const Ref<Buffer>& arena : workspace.arenas) {
+    if (arena && arena->host()) poison(arena->host(), arena->size());
+  }
+  for (size_t i = 0; i < roots.size(); ++i) {
+    if (region.tensors[i].storage == Storage::kArena && roots[i].buffer->host())
+      unpoison(roots[i].host(), layouts[i].bytes());
+  }
+}
+
+}  // namespace
 
 Ref<Buffer> BufferRecycler::take(size_t size, Allocator& allocator) {
   constexpr size_t kLargestKept = 4096;
@@ -145,6 +165,7 @@ void RegionState::bind(std::span<Value> registers, std::span<const int64_t> slot
   }
   if (!is_current) resize(registers, resident);
   if (arena_version_ != workspace_.arena_version) place_in_arenas();
+  if constexpr (kPoisonsMemory) poison_gaps(region_, layouts_, roots_, workspace_);
 
   for (const int32_t index : register_tensors_) {
     const Tensor& tensor = registers[region_.tensors[index].index].as_tensor();
@@ -333,11 +354,12 @@ void RegionState::place_in_arenas() {
   }
   for (int32_t device = 0; largest >= 0 && device < std::ssize(workspace_.arenas); ++device) {
     if (std::ranges::find(region_.block_devices, device) == region_.block_devices.end()) continue;
+    const int64_t gap = workspace_.spaces[device] ? 0 : kBlockGap;
     int64_t total = 0;
     for (size_t block = 0; block < block_offsets_.size(); ++block) {
       if (region_.block_devices[block] != device) continue;
       const auto size = static_cast<int64_t>(std::exchange(block_offsets_[block], total));
-      total = saturating_add(total, round_up(size, kBufferAlignment));
+      total = saturating_add(total, round_up(size, kBufferAlignment) + gap);
     }
     Ref<Buffer>& arena = workspace_.arenas[device];
     if (arena && arena->size() >= static_cast<size_t>(total)) continue;
