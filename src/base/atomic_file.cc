@@ -81,6 +81,7 @@ void AtomicFile::overwrite(uint64_t offset, std::span<const std::byte> bytes) {
 }
 
 void AtomicFile::commit() {
+  const std::string folder_path = folder_of(target_);  // Nothing may throw after the renaming.
   if (fsync(descriptor_) != 0) fail_from_errno();
   if (temporary_.empty()) {
     // A link cannot replace a file, so the new one gets a name of its own first.
@@ -93,7 +94,7 @@ void AtomicFile::commit() {
   if (rename(temporary_.c_str(), target_.c_str()) != 0) fail_from_errno();
   temporary_.clear();
   // The new contents are in place by now, so a folder that cannot be synced is no failure.
-  const int folder = open(folder_of(target_).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const int folder = open(folder_path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (folder < 0) return;
   fsync(folder);
   close(folder);

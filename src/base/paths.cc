@@ -1,7 +1,12 @@
 #include "base/paths.h"
 
+#include <dirent.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <filesystem>
+#include <memory>
+#include <system_error>
 
 namespace oarlock {
 namespace {
@@ -33,6 +38,22 @@ Neighbour find_neighbour(const std::string& file, const std::string& name) {
   if (target.empty()) return {Neighbour::kMissing, folder};
   const bool is_inside = lies_under(target, folder) || lies_under(target, linked_folder);
   return {is_inside ? Neighbour::kFound : Neighbour::kLinkedOutside, target};
+}
+
+std::vector<std::string> names_in_folder(const std::string& folder, ErrorKind kind) {
+  std::vector<std::string> names;
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
+  while (listing) {
+    errno = 0;
+    const dirent* entry = readdir(listing.get());
+    if (!entry) break;
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  if (errno != 0)
+    fail(kind, "cannot list '{}': {}", folder, std::generic_category().message(errno));
+  std::ranges::sort(names);
+  return names;
 }
 
 }  // namespace oarlock

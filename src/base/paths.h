@@ -1,8 +1,11 @@
-// Finding a file that another file names, without leaving that one's folder.
+// Finding files: those in a folder, and one that another file names, without leaving its folder.
 #pragma once
 
 #include <cstdint>
 #include <string>
+#include <vector>
+
+#include "base/error.h"
 
 namespace oarlock {
 
@@ -22,5 +25,9 @@ struct Neighbour {
 // `name` is relative to the folder of `file`. If `file` is a link, the folder that it leads into
 // counts as well: in the Hugging Face cache, every file is a link into one folder of blobs.
 Neighbour find_neighbour(const std::string& file, const std::string& name);
+
+// Sorted, and all of them or else an error of that kind. std::filesystem's iterator would end the
+// process if an allocation failed.
+std::vector<std::string> names_in_folder(const std::string& folder, ErrorKind kind);
 
 }  // namespace oarlock

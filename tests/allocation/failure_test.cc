@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <filesystem>
+#include <fstream>
 #include <future>
 
 #include "api/saved_program.h"
@@ -18,14 +19,12 @@ namespace {
 namespace fs = std::filesystem;
 
 std::atomic<int64_t> allocations_left{0};
-std::atomic<size_t> smallest_refused{0};
 
 // Refuses the first allocation of `action`, then the second, and so on until it needs fewer.
 // `check` follows each attempt, and is told whether that succeeded. Past a few hundred, the steps
 // grow.
 void fail_each_allocation(FunctionRef<void()> prepare, FunctionRef<void()> action,
-                          FunctionRef<void(bool)> check, size_t least_bytes = 0) {
-  smallest_refused = least_bytes;
+                          FunctionRef<void(bool)> check) {
   int failures = 0;
   for (int64_t granted = 0; !::testing::Test::HasFailure(); granted += 1 + granted / 200) {
     SCOPED_TRACE(granted);
@@ -33,8 +32,7 @@ void fail_each_allocation(FunctionRef<void()> prepare, FunctionRef<void()> actio
     allocations_left = granted;
     bool has_succeeded = false;
     try {
-      const Refusals refusals(
-          [](size_t bytes) { return bytes >= smallest_refused && allocations_left-- == 0; });
+      const Refusals refusals([](size_t) { return allocations_left-- == 0; });
       action();
       has_succeeded = true;
     } catch (...) {
@@ -161,26 +159,63 @@ TEST_F(AllocationFailureInFiles, LeavesASavedProgramWhole) {
 }
 
 TEST_F(AllocationFailureInFiles, LeavesAWeightCacheWhole) {
-  // The JSON library makes smaller ones in its destructors, where a failure ends the process.
-  constexpr size_t kLeastBytes = 1024;
   const std::string path = folder_;
-  const Tensor versions[] = {random_rows(2, 1), random_rows(2, 2)};
+  const Tensor versions[] = {integers({1}, 1), integers({1}, 2)};
   const auto write = [&](const Tensor& tensor) {
-    CacheWriter writer(path, {.shard_bytes = 1});
+    CacheWriter writer(path, {.shard_bytes = 1, .metadata = R"({"steps": [1, {"of": [2]}]})"});
     writer.add("first", tensor);
     writer.add("second", tensor);
     writer.commit();
   };
-  fail_each_allocation([&] { write(versions[0]); }, [&] { write(versions[1]); },
+  const fs::path old_manifest = folder_ / kOldManifestName;
+  const auto expect_version = [&](const std::string& manifest, const Tensor& version) {
+    WeightCache cache;
+    cache.load(manifest);
+    for (const char* name : {"first", "second"})
+      EXPECT_EQ(cache.find(name)->get().to_ints(), version.to_ints());
+  };
+  fail_each_allocation(
+      [&] {
+        std::ofstream(old_manifest) << "{}";
+        write(versions[0]);
+      },
+      [&] { write(versions[1]); },
+      [&](bool has_succeeded) {
+        expect_version(path, versions[has_succeeded]);
+        if (fs::exists(old_manifest)) expect_version(old_manifest, versions[has_succeeded]);
+      });
+}
+
+// The files at `path` have the int64 weights "first" and "second", which hold 7.
+void expect_all_loaded_or_none(const std::string& path) {
+  std::optional<WeightCache> cache;
+  fail_each_allocation([&] { cache.emplace().update("first", integers({1}, 1), false); },
+                       [&] { cache->load(path); },
                        [&](bool has_succeeded) {
-                         WeightCache cache;
-                         cache.load(path);
-                         const std::vector<double> first = cache.find("first")->get().to_doubles();
-                         EXPECT_EQ(cache.find("second")->get().to_doubles(), first);
-                         EXPECT_TRUE(first == versions[1].to_doubles() ||
-                                     (!has_succeeded && first == versions[0].to_doubles()));
-                       },
-                       kLeastBytes);
+                         EXPECT_EQ(cache->size(), has_succeeded ? 2 : 1);
+                         EXPECT_EQ(cache->find("first")->get().to_ints()[0], has_succeeded ? 7 : 1);
+                       });
+}
+
+TEST_F(AllocationFailureInFiles, LoadsAllOfAManifestOrNone) {
+  CacheWriter writer(folder_, {.metadata = R"({"steps": [1, {"of": [2]}]})"});
+  for (const char* name : {"first", "second"}) writer.add(name, integers({1}, 7));
+  writer.commit();
+  expect_all_loaded_or_none(folder_);
+}
+
+TEST_F(AllocationFailureInFiles, LoadsAllOfSafetensorsOrNone) {
+  const std::string header = R"({"first": {"repeated": [1, [2]]},
+      "first": {"dtype": "I64", "shape": [1], "data_offsets": [0, 8]},
+      "second": {"dtype": "I64", "shape": [1], "data_offsets": [8, 16]}})";
+  const auto word = [](uint64_t number) {
+    return std::string(reinterpret_cast<const char*>(&number), sizeof(number));
+  };
+  std::ofstream(folder_ / "w.safetensors") << word(header.size()) << header << word(7) << word(7);
+  expect_all_loaded_or_none(folder_);
+  std::ofstream(folder_ / "w.safetensors.index.json")
+      << R"({"weight_map": {"first": "w.safetensors", "second": "w.safetensors"}})";
+  expect_all_loaded_or_none(folder_);
 }
 
 }  // namespace

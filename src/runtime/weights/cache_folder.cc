@@ -10,6 +10,7 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
+#include "base/paths.h"
 #include "runtime/weights/cache_format.h"
 
 namespace oarlock {
@@ -20,8 +21,8 @@ namespace fs = std::filesystem;
 constexpr std::string_view kShardPrefix = "params_shard_";
 constexpr std::string_view kShardSuffix = ".bin";
 // These describe the same shards, with what was narrowed as bfloat16.
-constexpr std::string_view kBf16ManifestName = "tensor-cache-b16.json";
-constexpr std::string_view kOldBf16ManifestName = "ndarray-cache-b16.json";
+constexpr const char* kBf16ManifestName = "tensor-cache-b16.json";
+constexpr const char* kOldBf16ManifestName = "ndarray-cache-b16.json";
 
 // The shard's name that the text starts with, or nothing.
 std::string_view leading_shard_name(std::string_view text) {
@@ -46,8 +47,7 @@ CacheFolder::CacheFolder(const std::string& path) : path_(path) {
   while (flock(lock_, LOCK_EX) != 0 && errno == EINTR) {
   }
   try {
-    old_shards_ = shards_in_use();
-    remove_unused_shards();
+    old_shards_ = remove_unused_shards();
   } catch (...) {
     close(lock_);
     const Error failure = current_error();
@@ -69,7 +69,7 @@ bool CacheFolder::has(std::string_view name) const {
   return fs::exists(fs::symlink_status(path_ / name, absent));
 }
 
-void CacheFolder::remove(std::string_view name) const { unlink(path_of(name).c_str()); }
+void CacheFolder::remove(const char* name) const noexcept { unlinkat(lock_, name, 0); }
 
 void CacheFolder::write(std::string_view name, std::string_view text) const {
   // Through a link this would write into another cache, whose shards are not ours.
@@ -84,15 +84,15 @@ void CacheFolder::write(std::string_view name, std::string_view text) const {
 }
 
 // Searching the text rather than parsing it spares the shards of a damaged manifest too.
-std::set<std::string> CacheFolder::shards_in_use() const {
+std::set<std::string> CacheFolder::names_mentioned(const std::vector<std::string>& files) const {
   std::set<std::string> names;
-  std::error_code error;
-  const fs::directory_iterator entries(path_, error);
-  // Otherwise every shard would seem unused.
-  if (error) fail(ErrorKind::kInput, "cannot list '{}': {}", path_.string(), error.message());
-  for (const fs::directory_entry& entry : entries) {
-    if (entry.path().extension() != ".json" || !entry.is_regular_file(error)) continue;
-    const MappedFile file(entry.path());
+  for (const std::string& name : files) {
+    if (!name.ends_with(".json")) continue;
+    std::error_code error;
+    // One that is there and cannot be examined may be a manifest. Opening it says what is wrong.
+    const fs::file_status status = fs::status(path_ / name, error);
+    if (fs::status_known(status) && !fs::is_regular_file(status)) continue;
+    const MappedFile file(path_of(name));
     const std::string_view text(reinterpret_cast<const char*>(file.bytes().data()),
                                 file.bytes().size());
     for (size_t at = text.find(kShardPrefix); at != std::string_view::npos;
@@ -103,13 +103,13 @@ std::set<std::string> CacheFolder::shards_in_use() const {
   return names;
 }
 
-void CacheFolder::remove_unused_shards() const {
-  const std::set<std::string> used = shards_in_use();
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
-    const std::string name = entry.path().filename();
-    if (leading_shard_name(name) == name && !used.contains(name)) remove(name);
+std::set<std::string> CacheFolder::remove_unused_shards() const {
+  const std::vector<std::string> files = names_in_folder(path_, ErrorKind::kInput);
+  std::set<std::string> used = names_mentioned(files);
+  for (const std::string& name : files) {
+    if (leading_shard_name(name) == name && !used.contains(name)) remove(name.c_str());
   }
+  return used;
 }
 
 std::string CacheFolder::new_shard_name() {
@@ -124,15 +124,15 @@ void CacheFolder::publish(std::string_view manifest, std::string_view bf16_manif
   write(kManifestName, manifest);
   // The cache is the new one now. Each other manifest describes the old one, whole, until it is
   // replaced; one that cannot be replaced goes, rather than give old weights.
-  const auto follow = [&](std::string_view name, std::string_view text) {
+  const auto follow = [&](const char* name, std::string_view text) {
     if (text.empty()) return remove(name);
     try {
       write(name, text);
-    } catch (const Error&) {
+    } catch (...) {
       remove(name);
     }
   };
-  follow(kOldManifestName, serves_old_readers ? manifest : "");
+  follow(kOldManifestName.data(), serves_old_readers ? manifest : "");
   follow(kBf16ManifestName, bf16_manifest);
   follow(kOldBf16ManifestName, serves_old_readers ? bf16_manifest : "");
 }

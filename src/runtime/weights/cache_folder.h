@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace oarlock {
 
@@ -26,11 +27,12 @@ class CacheFolder {
 
  private:
   bool has(std::string_view name) const;
-  void remove(std::string_view name) const;
+  void remove(const char* name) const noexcept;
   void write(std::string_view name, std::string_view text) const;
-  // Those that no manifest in the folder mentions.
-  void remove_unused_shards() const;
-  std::set<std::string> shards_in_use() const;
+  // Of the shards that the JSON files among `files` mention.
+  std::set<std::string> names_mentioned(const std::vector<std::string>& files) const;
+  // Gives those that are in use. If it cannot tell which they are, it throws and removes none.
+  std::set<std::string> remove_unused_shards() const;
 
   std::filesystem::path path_;
   int lock_ = -1;

@@ -3,24 +3,68 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "base/atomic_file.h"
 #include "base/mapped_file.h"
 #include "base/math.h"
+#include "base/text.h"
 #include "core/memory_space.h"
 #include "runtime/weights/cache_folder.h"
+#include "runtime/weights/json_fields.h"
 #include "runtime/weights/shard_checksum.h"
 
 namespace oarlock {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using json_fields::Json;
 
 constexpr size_t kPiece = QuickChecksum::kPiece;
+
+// The manifest is written as text, since freeing a tree of JSON can end the process: see Document.
+// It is escaped to ASCII, since TVM's Python reader opens it in the locale's encoding.
+std::string ascii_text_of(const Json& value) { return value.dump(-1, ' ', true); }
+
+struct Record {
+  std::string quoted_name;
+  Layout layout;
+  WeightEncoding encoding = WeightEncoding::kRaw;
+  uint64_t bytes = 0;
+  uint64_t offset = 0;
+};
+
+struct ShardEntry {
+  std::string name;
+  uint64_t bytes = 0;
+  std::string md5;
+  std::string quick_checksum;
+  std::vector<Record> records;
+};
+
+// `as_bf16` shows what was narrowed as the bfloat16 that it is on the disk.
+std::string manifest_text(std::string_view metadata, std::span<const ShardEntry> shards,
+                          bool as_bf16) {
+  const auto record_text = [as_bf16](const Record& record) {
+    const bool is_bf16 = as_bf16 && record.encoding != WeightEncoding::kRaw;
+    return fmt::format(R"(  {{"name": {}, "shape": [{}], "dtype": "{}", "format": "{}", )"
+                       R"("nbytes": {}, "byteOffset": {}}})",
+                       record.quoted_name, join(record.layout.shape),
+                       name_of(is_bf16 ? DType::kBFloat16 : record.layout.dtype),
+                       name_of(is_bf16 ? WeightEncoding::kRaw : record.encoding), record.bytes,
+                       record.offset);
+  };
+  const auto shard_text = [&](const ShardEntry& shard) {
+    return fmt::format(R"( {{"dataPath": "{}", "format": "{}", "nbytes": {}, "md5sum": "{}", )"
+                       "\"{}\": \"{}\", \"records\": [\n{}\n ]}}",
+                       shard.name, kShardFormat, shard.bytes, shard.md5, QuickChecksum::kMember,
+                       shard.quick_checksum, join(shard.records, ",\n", record_text));
+  };
+  return fmt::format("{{\"metadata\": {},\n\"records\": [\n{}\n]}}\n", metadata,
+                     join(shards, ",\n", shard_text));
+}
 
 class ShardWriter {
  public:
@@ -33,10 +77,10 @@ class ShardWriter {
   // TVM's readers go by offsets, so there may be gaps. Aligned tensors can be used where they lie.
   uint64_t next_offset() const { return round_up(static_cast<int64_t>(size()), kBufferAlignment); }
 
-  void begin_tensor(Json record) {
+  void begin_tensor(Record record) {
     constexpr std::array<std::byte, kBufferAlignment> kZeros{};
     append(std::span(kZeros).first(next_offset() - size()));
-    record["byteOffset"] = size();
+    record.offset = size();
     records_.push_back(std::move(record));
   }
 
@@ -49,14 +93,11 @@ class ShardWriter {
     }
   }
 
-  // Its entry in the manifest.
-  Json finish() {
+  ShardEntry finish() {
     if (!piece_.empty()) flush();
     file_.commit();
     const std::string md5 = md5_.finish();
-    return {{"dataPath", name_}, {"format", kShardFormat},
-            {"nbytes", size()},  {"records", std::move(records_)},
-            {"md5sum", md5},     {QuickChecksum::kMember, quick_.finish(md5)}};
+    return {name_, size(), md5, quick_.finish(md5), std::move(records_)};
   }
 
  private:
@@ -72,7 +113,7 @@ class ShardWriter {
   std::vector<std::byte> piece_;
   Md5 md5_;
   QuickChecksum quick_;
-  Json records_ = Json::array();
+  std::vector<Record> records_;
 };
 
 void append_as_bf16(ShardWriter& shard, std::span<const std::byte> floats) {
@@ -85,35 +126,25 @@ void append_as_bf16(ShardWriter& shard, std::span<const std::byte> floats) {
   shard.append(std::as_bytes(std::span(narrow)));
 }
 
-// Escaped to ASCII: TVM's Python reader opens it in the locale's encoding.
-std::string text_of(const Json& manifest) { return manifest.dump(1, ' ', true); }
-
-// Empty if nothing is narrowed.
-std::string bf16_view_of(Json manifest) {
-  bool differs = false;
-  for (Json& shard : manifest["records"]) {
-    for (Json& record : shard["records"]) {
-      if (record["format"] == name_of(WeightEncoding::kRaw)) continue;
-      record["format"] = name_of(WeightEncoding::kRaw);
-      record["dtype"] = name_of(DType::kBFloat16);
-      differs = true;
-    }
-  }
-  return differs ? text_of(manifest) : "";
-}
-
-Json empty_manifest(const CacheOptions& options) {
+CacheOptions checked(CacheOptions options) {
   if (options.shard_bytes == 0) fail(ErrorKind::kInput, "the size of a shard must be positive");
-  Json metadata = Json::parse(options.metadata, nullptr, false);
-  if (metadata.is_discarded()) fail(ErrorKind::kInput, "a weight cache's metadata must be JSON");
-  return {{"metadata", std::move(metadata)}, {"records", Json::array()}};
+  try {
+    // It is read as deep as it will lie in the manifest, so that the cache can be opened again.
+    const json_fields::Document document = json_fields::parse_json("[" + options.metadata + "]");
+    if (document.root.size() != 1) fail(ErrorKind::kInput, "it is not one value");
+    options.metadata = ascii_text_of(document.root[0]);
+  } catch (const Error& error) {
+    fail(ErrorKind::kInput, "a weight cache's metadata must be JSON: {}", error.what());
+  }
+  return options;
 }
 
-bool is_utf8(const std::string& text) {
+// Nothing if it is not UTF-8.
+std::optional<std::string> quote(const std::string& text) {
   try {
-    return !Json(text).dump().empty();
+    return ascii_text_of(text);
   } catch (const Json::type_error&) {
-    return false;
+    return std::nullopt;
   }
 }
 
@@ -122,11 +153,11 @@ bool is_utf8(const std::string& text) {
 class CacheWriter::State {
  public:
   State(const std::string& folder, CacheOptions options)
-      : options_(std::move(options)), manifest_(empty_manifest(options_)), folder_(folder) {}
+      : options_(checked(std::move(options))), folder_(folder) {}
 
   void add(const std::string& name, const Tensor& tensor) {
-    if (!is_utf8(name))
-      fail(ErrorKind::kInput, "the name of weight {} is not UTF-8", names_.size());
+    std::optional<std::string> quoted_name = quote(name);
+    if (!quoted_name) fail(ErrorKind::kInput, "the name of weight {} is not UTF-8", names_.size());
     if (tensor.dtype() == DType::kString)
       fail(ErrorKind::kInput, "the weight '{}' holds strings, which a cache cannot store", name);
     if (!names_.insert(name).second) fail(ErrorKind::kInput, "two weights are named '{}'", name);
@@ -140,19 +171,18 @@ class CacheWriter::State {
       finish_shard();
     }
     if (!shard_) shard_.emplace(folder_);
-    shard_->begin_tensor({{"name", name},
-                          {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
-                          {"dtype", name_of(tensor.dtype())},
-                          {"format", name_of(narrows ? options_.encoding : WeightEncoding::kRaw)},
-                          {"nbytes", bytes}});
+    shard_->begin_tensor({std::move(*quoted_name), tensor.layout,
+                          narrows ? options_.encoding : WeightEncoding::kRaw, bytes});
+    has_narrowed_ |= narrows;
     const bool is_ready = !tensor.buffer->space() && tensor.layout.is_dense();
     append_elements(is_ready ? tensor : copy_to(tensor, nullptr), narrows);
   }
 
   CacheSummary commit() {
     if (shard_) finish_shard();
-    folder_.publish(text_of(manifest_), bf16_view_of(manifest_));
-    return {names_.size(), manifest_["records"].size(), bytes_};
+    folder_.publish(manifest_text(options_.metadata, shards_, false),
+                    has_narrowed_ ? manifest_text(options_.metadata, shards_, true) : "");
+    return {names_.size(), shards_.size(), bytes_};
   }
 
  private:
@@ -169,16 +199,17 @@ class CacheWriter::State {
   }
 
   void finish_shard() {
-    manifest_["records"].push_back(shard_->finish());
+    shards_.push_back(shard_->finish());
     bytes_ += shard_->size();
     shard_.reset();
   }
 
   const CacheOptions options_;
-  Json manifest_;
   CacheFolder folder_;
   std::optional<ShardWriter> shard_;
+  std::vector<ShardEntry> shards_;  // Those that are finished.
   std::unordered_set<std::string> names_;
+  bool has_narrowed_ = false;
   uint64_t bytes_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <tuple>
 
 #include "base/hash.h"
 #include "runtime/sched/fork.h"
@@ -14,10 +15,14 @@ struct Upload {
   Ref<Buffer> buffer;
 };
 
-std::shared_ptr<Upload> find_upload(const MemorySpace& space, const Digest& contents) {
+// The size counts too: two weights that were made to share a digest must not share too small a
+// buffer.
+using Key = std::tuple<const MemorySpace*, size_t, Digest>;
+
+std::shared_ptr<Upload> find_upload(const Key& key) {
   struct Table {
     ForkSafeMutex mutex;
-    std::map<std::pair<const MemorySpace*, Digest>, std::weak_ptr<Upload>> uploads;
+    std::map<Key, std::weak_ptr<Upload>> uploads;
     size_t size_to_sweep_at = 0;
   };
   static Table& table = *new Table;  // Sessions may be destroyed after static objects.
@@ -27,7 +32,7 @@ std::shared_ptr<Upload> find_upload(const MemorySpace& space, const Digest& cont
     std::erase_if(table.uploads, [](const auto& entry) { return entry.second.expired(); });
     table.size_to_sweep_at = 2 * table.uploads.size() + 1;
   }
-  std::weak_ptr<Upload>& entry = table.uploads[{&space, contents}];
+  std::weak_ptr<Upload>& entry = table.uploads[key];
   std::shared_ptr<Upload> upload = entry.lock();
   if (!upload) entry = upload = std::make_shared<Upload>();
   return upload;
@@ -37,7 +42,7 @@ std::shared_ptr<Upload> find_upload(const MemorySpace& space, const Digest& cont
 
 std::shared_ptr<const Ref<Buffer>> upload_once(std::span<const std::byte> bytes,
                                                MemorySpace& space) {
-  const std::shared_ptr<Upload> upload = find_upload(space, digest_of(bytes));
+  const std::shared_ptr<Upload> upload = find_upload({&space, bytes.size(), digest_of(bytes)});
   const std::lock_guard lock(upload->mutex);
   if (!upload->buffer) upload->buffer = space.upload_constant(bytes);
   return {upload, &upload->buffer};

@@ -1,6 +1,8 @@
 #include "runtime/weights/json_fields.h"
 
 #include <cmath>
+#include <utility>
+#include <vector>
 
 #include "base/math.h"
 
@@ -15,7 +17,7 @@ size_t leading_non_finite(std::string_view text) {
   return 0;
 }
 
-// Copying and printing JSON recurse, so its depth is bounded here too.
+// Freeing and printing JSON recurse, so its depth is bounded here too.
 std::string to_strict_json(std::string_view text) {
   constexpr int kDeepest = 200;
   std::string strict;
@@ -35,6 +37,67 @@ std::string to_strict_json(std::string_view text) {
   return strict;
 }
 
+void make_empty(Json& value) noexcept {
+  if (!value.is_structured()) return;
+  for (Json& item : value) make_empty(item);
+  value.clear();
+}
+
+// Builds a tree where its owner can free it. Json::parse() would drop one that is half built.
+class TreeBuilder final : public Json::json_sax_t {
+ public:
+  explicit TreeBuilder(Json& root) : next_(&root) {}
+
+  bool null() override { return put(nullptr); }
+  bool boolean(bool value) override { return put(value); }
+  bool number_integer(number_integer_t value) override { return put(value); }
+  bool number_unsigned(number_unsigned_t value) override { return put(value); }
+  bool number_float(number_float_t value, const string_t& /*text*/) override { return put(value); }
+  bool string(string_t& value) override { return put(value); }
+  bool binary(binary_t& /*value*/) override { return false; }  // Text has none.
+  bool start_object(size_t /*size*/) override { return open(Json::value_t::object); }
+  bool start_array(size_t /*size*/) override { return open(Json::value_t::array); }
+  bool end_object() override { return close(); }
+  bool end_array() override { return close(); }
+
+  bool key(string_t& name) override {
+    next_ = &open_.back()->get_ref<Json::object_t&>()[name];
+    make_empty(*next_);  // Of a name that is repeated, the last value counts.
+    return true;
+  }
+
+  bool parse_error(size_t /*position*/, const std::string& /*token*/,
+                   const Json::exception& error) override {
+    // Without the library's prefix, or its quotation of bytes that may not be text.
+    std::string_view reason = error.what();
+    reason.remove_prefix(reason.find(' ') + 1);
+    fail(ErrorKind::kModel, "it is not valid JSON: {}",
+         reason.substr(0, reason.find("; last read")));
+  }
+
+ private:
+  bool put(Json value) {
+    if (!open_.empty() && open_.back()->is_array())
+      next_ = &open_.back()->get_ref<Json::array_t&>().emplace_back();
+    *next_ = std::move(value);
+    return true;
+  }
+
+  bool open(Json::value_t type) {
+    put(type);
+    open_.push_back(next_);
+    return true;
+  }
+
+  bool close() {
+    open_.pop_back();
+    return true;
+  }
+
+  Json* next_;
+  std::vector<Json*> open_;
+};
+
 std::string excerpt(const Json& value) { return value.dump(-1, ' ', true).substr(0, 60); }
 
 int64_t to_size(const Json& value, std::string_view key) {
@@ -52,18 +115,15 @@ int64_t to_size(const Json& value, std::string_view key) {
 
 }  // namespace
 
-Json parse_json(std::string_view text) {
+Document::~Document() { make_empty(root); }
+
+Document parse_json(std::string_view text) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
     fail(ErrorKind::kModel, "it is in UTF-16; save it as UTF-8");
-  try {
-    return Json::parse(to_strict_json(text));
-  } catch (const Json::exception& error) {
-    // Without the library's prefix, or its quotation of bytes that may not be text.
-    std::string_view reason = error.what();
-    reason.remove_prefix(reason.find(' ') + 1);
-    fail(ErrorKind::kModel, "it is not valid JSON: {}",
-         reason.substr(0, reason.find("; last read")));
-  }
+  Document document;
+  TreeBuilder builder(document.root);
+  Json::sax_parse(to_strict_json(text), &builder);
+  return document;
 }
 
 const Json& member(const Json& object, std::string_view key, Json::value_t type) {

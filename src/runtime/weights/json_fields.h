@@ -11,7 +11,17 @@ namespace oarlock::json_fields {
 
 using Json = nlohmann::json;
 
-Json parse_json(std::string_view text);
+// Holds a tree, and frees it without allocating. The library's destructor allocates for any array
+// or object that has items, and ends the process if that fails. So use these only by reference.
+struct Document {
+  Document() = default;
+  Document(Document&&) = default;
+  ~Document();
+
+  Json root;
+};
+
+Document parse_json(std::string_view text);
 
 // The type `discarded` stands for any.
 const Json& member(const Json& object, std::string_view key, Json::value_t type);

@@ -75,12 +75,20 @@ void WeightCache::put(const std::string& name, std::shared_ptr<const Weight>& we
 void WeightCache::load(const std::string& path, bool verify, MemorySpace* space) {
   WeightFiles files = open_weight_files(path);
   files.check_present();
-  std::vector<std::shared_ptr<const Weight>> weights;
-  weights.reserve(files.weights.size());
-  for (const StoredWeight& stored : files.weights)
-    weights.push_back(std::make_shared<const Weight>(stored, verify, space));
+  Entries loaded;
+  for (const StoredWeight& stored : files.weights) {
+    Entry entry{std::make_shared<const Weight>(stored, verify, space), loaded.size()};
+    loaded.emplace(stored.name, std::move(entry));
+  }
+  // Nothing from here on can fail. What is replaced stays in `loaded`, and goes after the lock.
   const std::lock_guard lock(mutex_);
-  for (size_t i = 0; i < weights.size(); ++i) put(files.weights[i].name, weights[i]);
+  for (auto& [name, entry] : loaded) {
+    entry.position += next_position_;
+    if (const auto old = entries_.find(name); old != entries_.end())
+      old->second.weight.swap(entry.weight);
+  }
+  next_position_ += loaded.size();
+  entries_.merge(loaded);
   metadata_ = std::move(files.metadata);
 }
 

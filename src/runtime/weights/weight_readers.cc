@@ -107,8 +107,7 @@ std::shared_ptr<const Shard> open_shard(const std::string& manifest, const std::
     if (contents->size() != expected.bytes) {
       fail(ErrorKind::kModel,
            "the shard '{}' is too {}: it has {} bytes, but the manifest says {}; download or pack "
-           "it "
-           "again",
+           "it again",
            path, contents->size() < expected.bytes ? "short" : "long", contents->size(),
            expected.bytes);
     }
@@ -199,7 +198,8 @@ void read_safetensors(const std::string& path, const Ref<Buffer>& contents, Weig
   std::memcpy(&length, bytes.data(), kLengthBytes);
   if (length > bytes.size() - kLengthBytes)
     fail(ErrorKind::kModel, "it is cut off inside its header; download it again");
-  const Json header = parse_json(bytes.substr(kLengthBytes, length));
+  const Document document = parse_json(bytes.substr(kLengthBytes, length));
+  const Json& header = document.root;
   if (!header.is_object()) fail(ErrorKind::kModel, "its header is not a JSON object");
 
   const auto& shard = files.shards.emplace_back(
@@ -254,13 +254,13 @@ std::string find_list(const std::string& path) {
   for (const std::string_view name : {kManifestName, kOldManifestName}) {
     if (fs::exists(fs::path(path) / name, error)) return fs::path(path) / name;
   }
+  const std::vector<std::string> names = names_in_folder(path, ErrorKind::kModel);
   for (const std::string_view ending : {".safetensors.index.json", ".safetensors"}) {
     std::vector<std::string> found;
-    for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
-      if (entry.path().string().ends_with(ending)) found.push_back(entry.path());
+    for (const std::string& name : names) {
+      if (name.ends_with(ending)) found.push_back(fs::path(path) / name);
     }
     if (found.size() == 1) return found[0];
-    std::ranges::sort(found);
     if (!found.empty())
       fail(ErrorKind::kModel, "'{}' has several sets of weights; name one of: {}", path,
            join(found));
@@ -279,7 +279,8 @@ void read_list(const Ref<Buffer>& list, WeightFiles& files) {
         "it is not a weight cache's manifest or a safetensors file; 'oarlock weights pack' makes a "
         "cache from an ONNX or .npz file");
   }
-  const Json json = parse_json(text);
+  const Document document = parse_json(text);
+  const Json& json = document.root;
   json.contains("weight_map") ? read_safetensors_index(json, files) : read_manifest(json, files);
 }
 
