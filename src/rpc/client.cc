@@ -4,12 +4,13 @@
 #include <atomic>
 #include <mutex>
 
+#include "rpc/link.h"
+
 namespace oarlock::rpc {
 namespace {
 
 // Copies are cut up to stay within the limit on packets.
 constexpr size_t kLongestCopy = size_t{256} << 20;
-constexpr size_t kLargePacket = size_t{16} << 20;
 
 std::atomic<bool> is_connecting_forbidden = false;
 
@@ -104,7 +105,10 @@ class Client::Space final : public MemorySpace {
 
 RemoteObject::~RemoteObject() {
   const std::lock_guard lock(client->mutex_);
-  client->released_.push_back(handle);
+  try {
+    client->released_.push_back(handle);
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it goes with the connection.
+  }
 }
 
 Call::~Call() {
@@ -197,8 +201,7 @@ Call Client::start(const Value& function, Value::List arguments) {
     packet.write(call_handle_).count(1).open_bytes();
     encode(function, packet, *this);
     encode(std::move(arguments), packet, *this);
-    // The server may need the released memory to take a large packet at all.
-    if (packet.size() > kLargePacket) {
+    if (packet.size() > kLargeCall) {
       flush_released();
     } else {
       for (const uint64_t handle : take_released()) packet.write(handle);

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <condition_variable>
+#include <cstring>
 #include <deque>
 #include <mutex>
 #include <thread>
@@ -55,7 +57,9 @@ class Connection::State : public std::enable_shared_from_this<State> {
       fail(ErrorKind::kRpc, "the connection to {} was made before a fork: connect again", peer());
     packet.seal();
     Pending request = std::make_shared<Request>(Request{std::move(packet), target});
+    ++senders_waiting_;
     const Lock lock(mutex_);
+    --senders_waiting_;
     request->number = ++requests_;
     if (failure_) {
       request->reply = Reply{.error = failure_};
@@ -143,17 +147,40 @@ class Connection::State : public std::enable_shared_from_this<State> {
     while (true) {
       if (may_have_input) step();
       if (failure_ || is_done() || (may_have_input && Clock::now() >= until)) break;
-      pollfd entries[] = {{stream_->fd(), POLLIN, 0}, {wake_.get(), POLLIN, 0}};
-      if (has_unsent()) entries[0].events |= POLLOUT;
-      lock.unlock();
-      poller_.wait(entries, until);
-      if (eventfd_t count = 0; entries[1].revents != 0) eventfd_read(wake_.get(), &count);
-      lock.lock();
       may_have_input = true;
+      const bool spins_on_reads = awaits_lone_reply();
+      if (!spins_on_reads || !spin_on_reads()) {
+        await_socket(lock, until, !spins_on_reads);
+      } else if (is_done()) {
+        break;
+      }
     }
     is_driven_ = false;
     changed_.notify_all();
     if (unattended_ > 0) for_courier_.notify_one();
+  }
+
+  // Only then is nobody likely to want the lock, which reading holds.
+  bool awaits_lone_reply() const {
+    return pending_.size() == 1 && unattended_ == 0 && !has_unsent() && !body_ &&
+           senders_waiting_ == 0;
+  }
+
+  // Whether anything happened.
+  bool spin_on_reads() {
+    return poller_.spin([this, before = last_sign_of_life_] {
+      step();
+      return last_sign_of_life_ != before || failure_ || senders_waiting_ > 0;
+    });
+  }
+
+  void await_socket(Lock& lock, Clock::time_point until, bool may_spin) {
+    pollfd entries[] = {{stream_->fd(), POLLIN, 0}, {wake_.get(), POLLIN, 0}};
+    if (has_unsent()) entries[0].events |= POLLOUT;
+    lock.unlock();
+    may_spin ? poller_.wait(entries, until) : sleep_on(entries, until);
+    if (eventfd_t count = 0; entries[1].revents != 0) eventfd_read(wake_.get(), &count);
+    lock.lock();
   }
 
   void step() {
@@ -322,7 +349,8 @@ class Connection::State : public std::enable_shared_from_this<State> {
   const uint32_t generation_ = fork_generation();
   const std::optional<double> lease_seconds_;
   Clock::time_point lease_end_ = Clock::time_point::max();
-  Poller poller_;  // The driver's.
+  Poller poller_;                         // The driver's.
+  std::atomic<int> senders_waiting_ = 0;  // For the lock.
 
   std::mutex mutex_;
   std::condition_variable changed_;  // A waiter has its reply, or may drive.

@@ -94,7 +94,10 @@ class Decoder {
     const std::optional<DType> dtype = dtype_from_onnx(code);
     if (!dtype || *dtype == DType::kUnknown)
       fail(ErrorKind::kRpc, "a tensor has the unknown type {}", code);
-    Shape shape(cursor_.read<uint8_t>());
+    const auto rank = cursor_.read<uint8_t>();
+    if (rank > kHighestRank)
+      fail(ErrorKind::kRpc, "a tensor has {} axes, but the limit is {}", rank, kHighestRank);
+    Shape shape(rank);
     for (int64_t& size : shape) size = cursor_.read<int64_t>();
     return Layout::dense(*dtype, std::move(shape));
   }

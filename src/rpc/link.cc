@@ -29,7 +29,14 @@ bool send_some(Stream& stream, Packet& packet) {
   return has_sent;
 }
 
-bool Poller::spin(std::span<pollfd> entries) {
+void sleep_on(std::span<pollfd> entries, Clock::time_point deadline) {
+  using std::chrono::milliseconds;
+  const auto left = std::chrono::ceil<milliseconds>(deadline - Clock::now());
+  const milliseconds timeout = std::clamp(left, milliseconds(0), milliseconds(3'600'000));
+  poll(entries.data(), entries.size(), static_cast<int>(timeout.count()));
+}
+
+bool Poller::spin(FunctionRef<bool()> attempt) {
   constexpr std::chrono::microseconds kLongestSpin{100};
   constexpr int kHighestPenalty = 127;
   if (waits_to_skip_ > 0) {
@@ -37,7 +44,7 @@ bool Poller::spin(std::span<pollfd> entries) {
     return false;
   }
   for (const Clock::time_point end = Clock::now() + kLongestSpin; Clock::now() < end;) {
-    if (poll(entries.data(), entries.size(), 0) == 0) continue;
+    if (!attempt()) continue;
     penalty_ /= 2;
     return true;
   }
@@ -47,11 +54,8 @@ bool Poller::spin(std::span<pollfd> entries) {
 }
 
 void Poller::wait(std::span<pollfd> entries, Clock::time_point deadline) {
-  using std::chrono::milliseconds;
-  if (spin(entries)) return;
-  const auto left = std::chrono::ceil<milliseconds>(deadline - Clock::now());
-  const milliseconds timeout = std::clamp(left, milliseconds(0), milliseconds(3'600'000));
-  poll(entries.data(), entries.size(), static_cast<int>(timeout.count()));
+  if (!spin([entries] { return poll(entries.data(), entries.size(), 0) != 0; }))
+    sleep_on(entries, deadline);
 }
 
 }  // namespace oarlock::rpc

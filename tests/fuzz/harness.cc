@@ -70,9 +70,13 @@ void run_briefly(const std::shared_ptr<const Program>& program) {
   }
 }
 
-std::string scratch_file(std::string_view name, std::string_view contents) {
+const std::string& scratch_folder() {
   static const ScratchFolder folder;
-  std::string path = folder.path / name;
+  return folder.path.native();
+}
+
+std::string scratch_file(std::string_view name, std::string_view contents) {
+  std::string path = std::filesystem::path(scratch_folder()) / name;
   std::ofstream(path, std::ios::binary) << contents;
   return path;
 }

@@ -27,7 +27,9 @@ bool expect_clean(FunctionRef<void()> action);
 // Opens the program and runs it twice, for a moment at most, on made-up inputs.
 void run_briefly(const std::shared_ptr<const Program>& program);
 
-// Writes a file in a folder of this process, and gives its path.
+// A temporary folder, which goes with this process.
+const std::string& scratch_folder();
+// Writes a file there, and gives its path.
 std::string scratch_file(std::string_view name, std::string_view contents);
 
 // Reads every weight of a manifest or a safetensors file.

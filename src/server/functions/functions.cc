@@ -43,7 +43,9 @@ void add_arrays(FunctionRegistry& functions) {
   });
 }
 
-void add_weight_cache(Context& context) {
+}  // namespace
+
+void add_weight_functions(Context& context) {
   const auto space_of = [&context](int64_t type, int64_t index) {
     constexpr int64_t kMost = std::numeric_limits<int32_t>::max();
     // Python's devices carry the number of their session in the higher bits of the type.
@@ -58,17 +60,15 @@ void add_weight_cache(Context& context) {
   add_cache_functions(context.functions, context.weights, {space_of, resolve});
 }
 
-}  // namespace
-
 void add_functions(Context& context) {
   add_basics(context.functions);
   add_arrays(context.functions);
-  add_weight_cache(context);
   add_device_functions(context);
   add_file_functions(context);
   add_module_functions(context);
   add_session_functions(context);
   add_timing_functions(context);
+  add_weight_functions(context);
 }
 
 Error without_folder(const Error& error, const std::filesystem::path& folder) {
@@ -77,6 +77,18 @@ Error without_folder(const Error& error, const std::filesystem::path& folder) {
   for (size_t at = text.find(prefix); at != std::string::npos; at = text.find(prefix, at))
     text.erase(at, prefix.size());
   return {error.kind(), text};
+}
+
+Error error_for_client(const Context& context) {
+  try {
+    throw;
+  } catch (const std::filesystem::filesystem_error& error) {
+    const std::string text =
+        fmt::format("cannot use the file '{}': {}", error.path1().string(), error.code().message());
+    return without_folder({ErrorKind::kRpc, text}, context.folder);
+  } catch (...) {
+    return without_folder(current_error(), context.folder);
+  }
 }
 
 int64_t int_between(const Value& value, int64_t least, int64_t most, std::string_view what) {

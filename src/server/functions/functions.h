@@ -15,6 +15,7 @@ void add_file_functions(Context& context);
 void add_module_functions(Context& context);
 void add_session_functions(Context& context);
 void add_timing_functions(Context& context);
+void add_weight_functions(Context& context);
 
 // A folder of uploads, which goes with its last reference.
 struct UploadFolder final : Object {
@@ -28,6 +29,10 @@ struct UploadFolder final : Object {
 
 // The error, with the paths in it relative to `folder`.
 Error without_folder(const Error& error, const std::filesystem::path& folder);
+
+// The exception being handled, with the client's files under the names that it knows them by. Call
+// only inside a catch block.
+Error error_for_client(const Context& context);
 
 // An integer argument that must lie in a range.
 int64_t int_between(const Value& value, int64_t least, int64_t most, std::string_view what);

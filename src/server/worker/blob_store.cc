@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
+#include <cstring>
 #include <vector>
 
 #include "rpc/security.h"
@@ -42,8 +43,9 @@ bool try_lock(const rpc::Descriptor& file) {
 void link_or_copy(const fs::path& blob, const fs::path& target) {
   fs::create_directories(target.parent_path());
   fs::remove(target);
-  // Some file systems have no hard links.
-  if (link(blob.c_str(), target.c_str()) != 0) fs::copy_file(blob, target);
+  if (link(blob.c_str(), target.c_str()) == 0) return;
+  if (errno == EMLINK) fail_from_errno();  // Copies for ever more names would fill the disk.
+  fs::copy_file(blob, target);             // Some file systems have no hard links.
 }
 
 struct Entry {

@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <thread>
+#include <utility>
 
 namespace oarlock::server {
 namespace {
@@ -57,16 +59,18 @@ bool Channel::try_stage() {
 
 void Channel::stage(size_t size, bool may_idle) {
   while (staged().size() < size) {
-    await(POLLIN, may_idle && staged().empty());
-    if (!try_stage() && !(may_idle && staged().empty() && !has_heartbeats_)) check_silence();
+    if (poller_.spin([this] { return try_stage(); })) continue;
+    const bool is_endless = may_idle && staged().empty() && !has_heartbeats_;
+    pollfd entry{stream_.fd(), POLLIN, 0};
+    rpc::sleep_on({&entry, 1},
+                  is_endless ? Clock::time_point::max() : last_progress_ + silence_limit_);
+    if (!try_stage() && !is_endless) check_silence();
   }
 }
 
-void Channel::await(short event, bool may_idle) {
+void Channel::await(short event) {
   pollfd entry{stream_.fd(), event, 0};
-  const bool is_endless = may_idle && !has_heartbeats_;
-  poller_.wait({&entry, 1},
-               is_endless ? Clock::time_point::max() : last_progress_ + silence_limit_);
+  poller_.wait({&entry, 1}, last_progress_ + silence_limit_);
 }
 
 void Channel::check_silence() {
@@ -108,7 +112,7 @@ void Channel::read(std::span<std::byte> bytes) {
     bytes = bytes.subspan(count);
     if (count > 0) continue;
     check_silence();
-    await(POLLIN, false);
+    await(POLLIN);
   }
 }
 
@@ -135,7 +139,7 @@ void Channel::send(rpc::Packet& packet) {
       if (packet.is_sent()) break;
       status_->is_writing = true;
       if (Clock::now() - last_progress_ >= silence_limit_) leave();
-      await(POLLOUT, false);
+      await(POLLOUT);
     }
   } catch (const Error&) {
     leave();

@@ -46,7 +46,7 @@ class Channel {
   size_t try_read(std::span<std::byte> bytes);
   bool try_stage();
   void stage(size_t size, bool may_idle);
-  void await(short event, bool may_idle);
+  void await(short event);
   void check_silence();
   void send(rpc::Packet& packet);
   [[noreturn]] void beat();

@@ -9,8 +9,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMostHandles = size_t{1} << 18;
-
 // Memory that has not been touched yet does not show in what the listener measures.
 class CountedBuffer final : public Buffer {
  public:
@@ -47,8 +45,8 @@ Value Resident::wrap(const Value& value) {
 }
 
 uint64_t HandleTable::add(Value value, bool is_allocation) {
-  if (entries_.size() == kMostHandles)
-    fail(ErrorKind::kRpc, "a connection may hold {} handles; free some", kMostHandles);
+  if (entries_.size() == kMost)
+    fail(ErrorKind::kRpc, "a connection may hold {} handles; free some", kMost);
   entries_.emplace(++last_, Entry{std::move(value), is_allocation});
   return last_;
 }
@@ -104,7 +102,7 @@ Context::Context(const Assignment& assignment, bool (*is_interrupted)())
 
 Ref<Buffer> Context::allocate(size_t size, MemorySpace* space) const {
   if (space) return space->allocate(size);
-  // A client that is at the limit must still be able to ask for things to be freed.
+  // A client that is at the limit must still be able to ask for a handle to be freed.
   constexpr size_t kAlwaysGranted = 4096;
   if (size <= kAlwaysGranted) return Buffer::allocate(size);
   if (size > max_memory_ - CountedBuffer::total) {

@@ -44,6 +44,8 @@ T& expect_object(const Value& value, std::string_view what) {
 // error.
 class HandleTable {
  public:
+  static constexpr size_t kMost = size_t{1} << 18;
+
   // Memory that the client has allocated is written in place. Any other tensor may be shared.
   uint64_t add(Value value, bool is_allocation = false);
   void remove(uint64_t handle);

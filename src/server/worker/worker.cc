@@ -62,24 +62,27 @@ class Worker {
       if (reply.size() <= rpc::kLongestPacket) return reply;
       fail(ErrorKind::kRpc, "the result has {} MiB, but a reply can carry {} MiB",
            reply.size() >> 20, rpc::kLongestPacket >> 20);
-    } catch (const std::filesystem::filesystem_error& error) {
-      return refusal(
-          {ErrorKind::kRpc, fmt::format("cannot use the file '{}': {}", error.path1().string(),
-                                        error.code().message())});
     } catch (...) {
-      return refusal(current_error());
+      return Packet::exception(rpc::format_error(error_for_client(context_)));
     }
   }
 
-  // The client knows its files by their own names.
-  Packet refusal(const Error& error) const {
-    return Packet::exception(rpc::format_error(without_folder(error, context_.folder)));
+  // The call may be the one that brings its client back under the limit. Refusing it unread would
+  // lose the handles that it releases.
+  Ref<Buffer> allocate_body(const Channel::Header& header) const {
+    try {
+      return context_.allocate(header.size);
+    } catch (const Error&) {
+      constexpr size_t kLargestTaken = rpc::kLargeCall + HandleTable::kMost * sizeof(uint64_t);
+      if (header.code != Code::kCall || header.size > kLargestTaken) throw;
+      return rpc::allocate_payload(header.size);
+    }
   }
 
   Packet carry_out(const Channel::Header& header) {
     if (header.code == Code::kCopyToRemote) return copy_in();
     if (header.code == Code::kCopyFromRemote) return copy_out();
-    const Ref<Buffer> body = context_.allocate(header.size);
+    const Ref<Buffer> body = allocate_body(header);
     channel_.read({body->host(), body->size()});
     if (header.code == Code::kCall) return carry_out_call(context_, body);
     return carry_out_system_call(context_, header.code, {body->host(), body->size()});
