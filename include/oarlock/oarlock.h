@@ -8,7 +8,7 @@
  * Threads     Any number of threads may use a handle at once, until one of them releases it.
  * Structs     Those with `struct_size` may gain members: zero them, and set it to their sizeof.
  *             Zero is the default of every other member. Those that only Oarlock fills in may grow
- *             at the end, so do not copy them.
+ *             at the end, so do not copy them. The rest, such as oarlock_tensor, never change.
  * Callbacks   They may be called on any thread, and must not throw or longjmp. */
 #ifndef OARLOCK_OARLOCK_H_
 #define OARLOCK_OARLOCK_H_

@@ -1,7 +1,9 @@
 // Oarlock for C++17 and later: oarlock.h, which has the contracts, with ownership and exceptions.
-// Copies of these objects share one handle, which get() gives for the C functions.
+// Copies of these objects share one handle, which get() gives for the C functions. Structs may gain
+// members at their ends, and `detail` is internal.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <future>
 #include <initializer_list>
@@ -35,6 +37,7 @@ inline void check(oarlock_status status) {
 }
 
 using Shape = std::vector<int64_t>;
+class Value;
 
 template <class T>
 constexpr oarlock_dtype dtype_of() {
@@ -110,6 +113,15 @@ oarlock_status status_of(const Body& body) noexcept {
   }
 }
 
+// Calls a C function whose last parameter takes a value.
+template <class Function, class... Arguments>
+Value ask_value(Function function, Arguments... arguments);
+
+template <class Owner>
+auto handles(const std::vector<Owner>& owners) {
+  return convert(owners, [](const Owner& owner) { return owner.get(); });
+}
+
 template <class T>
 void destroy(void* object) {
   delete static_cast<T*>(object);
@@ -120,13 +132,6 @@ void destroy(void* object) {
 // A tensor or a sequence. One that is default-constructed is the empty optional.
 class Value : public detail::Handle<oarlock_value, oarlock_value_release> {
  public:
-  // Calls a C function whose last parameter takes a value.
-  template <class Function, class... Arguments>
-  static Value from(Function function, Arguments... arguments) {
-    Value value;
-    value.create(function, arguments...);
-    return value;
-  }
   // The first takes a handle over, and the second does not own it.
   static Value own(oarlock_value* handle) {
     Value value;
@@ -141,7 +146,7 @@ class Value : public detail::Handle<oarlock_value, oarlock_value_release> {
 
   // These two copy no element.
   static Value borrow(const oarlock_tensor& tensor, const char* device = nullptr) {
-    return from(oarlock_value_borrow, &tensor, device);
+    return detail::ask_value(oarlock_value_borrow, &tensor, device);
   }
   template <class T>
   static Value borrow(const T* data, const Shape& shape) {
@@ -154,21 +159,21 @@ class Value : public detail::Handle<oarlock_value, oarlock_value_release> {
       throw Error(OARLOCK_INPUT_ERROR, "the strings do not fit the shape");
     const auto lengths =
         detail::convert(strings, [](const std::string& text) { return text.size(); });
-    return from(oarlock_value_from_strings, detail::convert(strings, detail::c_str).data(),
-                lengths.data(), static_cast<int32_t>(shape.size()), shape.data());
+    return detail::ask_value(oarlock_value_from_strings,
+                             detail::convert(strings, detail::c_str).data(), lengths.data(),
+                             static_cast<int32_t>(shape.size()), shape.data());
   }
   static Value from_items(const std::vector<Value>& items) {
-    return from(oarlock_value_from_items, handles(items).data(), items.size());
-  }
-  static std::vector<oarlock_value*> handles(const std::vector<Value>& values) {
-    return detail::convert(values, std::mem_fn(&Value::get));
+    return detail::ask_value(oarlock_value_from_items, detail::handles(items).data(), items.size());
   }
 
-  Value copy(const char* device = nullptr) const { return from(oarlock_value_copy, get(), device); }
+  Value copy(const char* device = nullptr) const {
+    return detail::ask_value(oarlock_value_copy, get(), device);
+  }
 
   oarlock_kind kind() const { return oarlock_value_kind(get()); }
   size_t count() const { return detail::ask<size_t>(oarlock_value_count, get()); }
-  Value item(size_t index) const { return from(oarlock_value_item, get(), index); }
+  Value item(size_t index) const { return detail::ask_value(oarlock_value_item, get(), index); }
   oarlock_tensor view() const { return detail::ask<oarlock_tensor>(oarlock_value_tensor, get()); }
   oarlock_dtype dtype() const { return view().dtype; }
   std::string_view device() const { return detail::ask<const char*>(oarlock_value_device, get()); }
@@ -187,11 +192,17 @@ class Value : public detail::Handle<oarlock_value, oarlock_value_release> {
   // In row-major order, from any device.
   template <class T>
   std::vector<T> to_vector() const {
-    std::vector<T> elements(count());
+    // A vector of bool has no bytes to write to.
+    std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> elements(count());
     const Shape sizes = shape();
-    const oarlock_tensor target = oarlock::view(elements.data(), sizes);
+    oarlock_tensor target = oarlock::view(elements.data(), sizes);
+    target.dtype = dtype_of<T>();
     check(oarlock_value_read(get(), &target));
-    return elements;
+    if constexpr (std::is_same_v<T, bool>) {
+      return std::vector<bool>(elements.begin(), elements.end());
+    } else {
+      return elements;
+    }
   }
   std::vector<std::string> to_strings() const {
     std::vector<std::string> strings(count());
@@ -204,7 +215,14 @@ class Value : public detail::Handle<oarlock_value, oarlock_value_release> {
   }
 };
 
-inline std::vector<std::string> devices() { return Value::from(oarlock_devices).to_strings(); }
+template <class Function, class... Arguments>
+Value detail::ask_value(Function function, Arguments... arguments) {
+  return Value::own(ask<oarlock_value*>(function, arguments...));
+}
+
+inline std::vector<std::string> devices() {
+  return detail::ask_value(oarlock_devices).to_strings();
+}
 
 class Weights : public detail::Handle<oarlock_weights, oarlock_weights_release> {
  public:
@@ -218,10 +236,10 @@ class Weights : public detail::Handle<oarlock_weights, oarlock_weights_release> 
   }
   void remove(const std::string& name) { check(oarlock_weights_remove(get(), name.c_str())); }
   Value at(const std::string& name) const {
-    return Value::from(oarlock_weights_get, get(), name.c_str());
+    return detail::ask_value(oarlock_weights_get, get(), name.c_str());
   }
   std::vector<std::string> names() const {
-    return Value::from(oarlock_weights_names, get()).to_strings();
+    return detail::ask_value(oarlock_weights_names, get()).to_strings();
   }
   void save(const std::string& folder, uint64_t shard_bytes = 0) const {
     check(oarlock_weights_save(get(), folder.c_str(), shard_bytes));
@@ -275,57 +293,62 @@ struct Options {
   Pool pool = {};
   std::optional<Weights> weights = {};
   std::string quantize = {};
-
-  // Calls `use` with the C form.
-  template <class Use>
-  void with(Use use) const {
-    std::vector<oarlock_place> rules;
-    for (const auto& rule : place) rules.push_back({rule.first.c_str(), rule.second.c_str()});
-    std::vector<oarlock_input_shape> fixed;
-    for (const auto& [name, shape] : shapes)
-      fixed.push_back({name.c_str(), static_cast<int32_t>(shape.size()), shape.data()});
-    const auto kept = detail::convert(keep, detail::c_str);
-    oarlock_options options{};
-    options.struct_size = sizeof(options);
-    options.flags = flags;
-    options.threads = threads;
-    options.device = device.c_str();
-    options.place = rules.data();
-    options.place_count = rules.size();
-    options.shapes = fixed.data();
-    options.shape_count = fixed.size();
-    options.keep = kept.data();
-    options.keep_count = kept.size();
-    options.pool = pool.get();
-    options.weights = weights ? weights->get() : nullptr;
-    options.quantize = quantize.c_str();
-    use(&options);
-  }
 };
 
 struct RunOptions {
   double timeout_seconds = 0;
   std::optional<Cancellation> cancellation = {};
   std::vector<std::string> resident = {};
-
-  template <class Use>
-  void with(Use use) const {
-    const auto globs = detail::convert(resident, detail::c_str);
-    const oarlock_run_options options{sizeof(options), timeout_seconds,
-                                      cancellation ? cancellation->get() : nullptr, globs.data(),
-                                      globs.size()};
-    use(&options);
-  }
 };
+
+namespace detail {
+
+// These call `use` with a struct that points into `given`.
+template <class Use>
+void with_c_form(const Options& given, Use use) {
+  std::vector<oarlock_place> rules;
+  for (const auto& rule : given.place) rules.push_back({rule.first.c_str(), rule.second.c_str()});
+  std::vector<oarlock_input_shape> fixed;
+  for (const auto& [name, shape] : given.shapes)
+    fixed.push_back({name.c_str(), static_cast<int32_t>(shape.size()), shape.data()});
+  const auto kept = convert(given.keep, c_str);
+  oarlock_options options{};
+  options.struct_size = sizeof(options);
+  options.flags = given.flags;
+  options.threads = given.threads;
+  options.device = given.device.c_str();
+  options.place = rules.data();
+  options.place_count = rules.size();
+  options.shapes = fixed.data();
+  options.shape_count = fixed.size();
+  options.keep = kept.data();
+  options.keep_count = kept.size();
+  options.pool = given.pool.get();
+  options.weights = given.weights ? given.weights->get() : nullptr;
+  options.quantize = given.quantize.c_str();
+  use(&options);
+}
+
+template <class Use>
+void with_c_form(const RunOptions& given, Use use) {
+  const auto globs = convert(given.resident, c_str);
+  const oarlock_run_options options{sizeof(options), given.timeout_seconds,
+                                    given.cancellation ? given.cancellation->get() : nullptr,
+                                    globs.data(), globs.size()};
+  use(&options);
+}
+
+}  // namespace detail
 
 class Program : public detail::Handle<oarlock_program, oarlock_program_release> {
  public:
   // From an ONNX or .oar file, or its contents.
   explicit Program(const std::string& path, const Options& options = {}) {
-    options.with([&](auto* c) { create(oarlock_program_open, path.c_str(), c); });
+    detail::with_c_form(options, [&](auto* c) { create(oarlock_program_open, path.c_str(), c); });
   }
   Program(const void* data, size_t size, const Options& options = {}) {
-    options.with([&](auto* c) { create(oarlock_program_open_memory, data, size, c); });
+    detail::with_c_form(options,
+                        [&](auto* c) { create(oarlock_program_open_memory, data, size, c); });
   }
 
   const oarlock_signature& signature() const {
@@ -342,13 +365,15 @@ class Session : public detail::Handle<oarlock_session, oarlock_session_release> 
   using NamedValues = std::map<std::string, Value>;
 
   explicit Session(const std::string& path, const Options& options = {}) {
-    options.with([&](auto* c) { create(oarlock_session_open, path.c_str(), c); });
+    detail::with_c_form(options, [&](auto* c) { create(oarlock_session_open, path.c_str(), c); });
   }
   Session(const void* data, size_t size, const Options& options = {}) {
-    options.with([&](auto* c) { create(oarlock_session_open_memory, data, size, c); });
+    detail::with_c_form(options,
+                        [&](auto* c) { create(oarlock_session_open_memory, data, size, c); });
   }
   explicit Session(const Program& program, const Options& options = {}) {
-    options.with([&](auto* c) { create(oarlock_session_create, program.get(), c); });
+    detail::with_c_form(options,
+                        [&](auto* c) { create(oarlock_session_create, program.get(), c); });
   }
 
   const oarlock_signature& signature() const {
@@ -358,9 +383,9 @@ class Session : public detail::Handle<oarlock_session, oarlock_session_release> 
   // By position, and by name.
   Values run(const Values& inputs, const RunOptions& options = {}) const {
     std::vector<oarlock_value*> outputs(signature().output_count);
-    options.with([&](auto* c) {
-      check(oarlock_session_run(get(), Value::handles(inputs).data(), inputs.size(), outputs.data(),
-                                outputs.size(), c));
+    detail::with_c_form(options, [&](auto* c) {
+      check(oarlock_session_run(get(), detail::handles(inputs).data(), inputs.size(),
+                                outputs.data(), outputs.size(), c));
     });
     return detail::convert(outputs, Value::own);
   }
@@ -380,7 +405,7 @@ class Session : public detail::Handle<oarlock_session, oarlock_session_release> 
   }
   void run_into(const std::vector<oarlock_tensor>& inputs,
                 const std::vector<oarlock_tensor>& outputs, const RunOptions& options = {}) const {
-    options.with([&](auto* c) {
+    detail::with_c_form(options, [&](auto* c) {
       check(oarlock_session_run_into(get(), inputs.data(), inputs.size(), outputs.data(),
                                      outputs.size(), c));
     });
@@ -388,8 +413,8 @@ class Session : public detail::Handle<oarlock_session, oarlock_session_release> 
   std::future<Values> run_async(const Values& inputs, const RunOptions& options = {}) const {
     auto promise = std::make_unique<std::promise<Values>>();
     std::future<Values> future = promise->get_future();
-    options.with([&](auto* c) {
-      check(oarlock_session_run_async(get(), Value::handles(inputs).data(), inputs.size(), c,
+    detail::with_c_form(options, [&](auto* c) {
+      check(oarlock_session_run_async(get(), detail::handles(inputs).data(), inputs.size(), c,
                                       fulfil, promise.get()));
     });
     static_cast<void>(promise.release());
@@ -402,7 +427,7 @@ class Session : public detail::Handle<oarlock_session, oarlock_session_release> 
   void trim() const { check(oarlock_session_trim(get())); }
   // Each node's device.
   std::map<std::string, std::string> placement() const {
-    const auto cells = Value::from(oarlock_session_placement, get()).to_strings();
+    const auto cells = detail::ask_value(oarlock_session_placement, get()).to_strings();
     std::map<std::string, std::string> nodes;
     for (size_t i = 0; i < cells.size(); i += 3) nodes[cells[i]] = cells[i + 1];
     return nodes;

@@ -1,7 +1,8 @@
 #include "saved_program.h"
 
+#include "api/devices.h"
+#include "api/saved_options.h"
 #include "api/saved_program.h"
-#include "api/session_devices.h"
 #include "program.h"
 #include "program/program.h"
 #include "tensor.h"

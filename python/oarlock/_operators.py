@@ -10,7 +10,7 @@ import numpy as np
 
 from oarlock import _core
 from oarlock._errors import InputError
-from oarlock._session import ValueInfo, _describe
+from oarlock._session import ValueInfo, to_value_info
 
 _Type: TypeAlias = tuple[str, list[int | str] | None] | None
 
@@ -58,7 +58,7 @@ def _compute(
 
 
 def _infer(infer: Callable[..., Any], rows: list[Any], attributes: dict[str, Any]) -> list[_Type]:
-    given = infer(*(row and _describe(*row) for row in rows), **attributes)
+    given = infer(*(row and to_value_info(*row) for row in rows), **attributes)
     is_several = isinstance(given, list | tuple) and all(
         isinstance(entry, ValueInfo | tuple | None) for entry in given
     )

@@ -32,8 +32,12 @@ class Program:
 
     __module__ = "oarlock"
 
-    def __init__(self, native: _core.Program, source: str | bytes, options: dict[str, Any]) -> None:
+    def __init__(
+        self, native: _core.Program, source: str | bytes, options: dict[str, Any], is_saved: bool
+    ) -> None:
         self._native = native
+        self._is_saved = is_saved
+        # The ONNX model and the arguments of `compile`, or a saved file's folder and settings.
         self._source = source
         self._options = options
         self._open_devices: list[_core.OpenDevice] = []
@@ -43,10 +47,6 @@ class Program:
     def placement(self) -> Placement:
         """Each node's device, and the copies between nodes."""
         return to_placement(self._native.placement())
-
-    @property
-    def _is_saved(self) -> bool:
-        return "keep" not in self._options
 
     def _warn_once(self) -> None:
         if not self._has_warned and (warning := self._native.warning()):
@@ -130,9 +130,9 @@ def compile(
     where a pattern is a node's name, a glob over names or "op:Conv", and the last match wins. An
     operator that its device lacks runs on the CPU, with a warning; under `strict` it is an error.
     """
-    source = _to_source(model)
+    source = to_source(model)
     name, rules = name_of(device), to_rules(place)
-    sizes = _to_shapes({} if shapes is None else shapes)
+    sizes = to_shapes({} if shapes is None else shapes)
     kept = [str(name) for name in to_names([] if keep is None else keep, "keep")]
     kind = to_quantize(quantize)
     native = _core.compile(source, name, bool(optimize), sizes, kept, rules, bool(strict), kind)
@@ -145,9 +145,8 @@ def compile(
         "keep": kept,
         "quantize": quantize,
     }
-    program = Program(
-        native, os.path.abspath(source) if isinstance(source, str) else source, options
-    )
+    origin = os.path.abspath(source) if isinstance(source, str) else source
+    program = Program(native, origin, options, is_saved=False)
     program._open_devices = open_devices(device, place)
     program._warn_once()
     return program
@@ -158,7 +157,7 @@ def load(path: Model, *, verify: bool = True) -> Program:
 
     `verify=False` skips the checksums of the weights. The bytecode is verified in any case.
     """
-    source = _to_source(path)
+    source = to_source(path)
     folder = os.path.dirname(os.path.realpath(source)) if isinstance(source, str) else ""
     return _load(source, bool(verify), folder)
 
@@ -166,14 +165,15 @@ def load(path: Model, *, verify: bool = True) -> Program:
 def load_if_saved(model: Model | Program, verify: bool) -> Model | Program:
     if isinstance(model, Program):
         return model
-    source = _to_source(model)
+    source = to_source(model)
     return load(source, verify=verify) if _core.is_saved(source) else source
 
 
 def _load(source: str | bytes, verify: bool, folder: str) -> Program:
     """`folder` is where the file is or was: weights that are kept apart are found from there."""
     native, device, optimize = _core.load(source, verify, folder)
-    return Program(native, folder, {"device": device, "optimize": optimize, "verify": verify})
+    settings = {"device": device, "optimize": optimize, "verify": verify}
+    return Program(native, folder, settings, is_saved=True)
 
 
 def to_quantize(quantize: object) -> str:
@@ -198,7 +198,7 @@ def _to_target(path: object, argument: str) -> str:
     return target
 
 
-def _to_source(model: object) -> str | bytes:
+def to_source(model: object) -> str | bytes:
     if isinstance(model, bytes | bytearray | memoryview):
         return bytes(model)
     if not isinstance(model, str | os.PathLike):
@@ -210,7 +210,7 @@ def _to_source(model: object) -> str | bytes:
     return path
 
 
-def _to_shapes(shapes: Shapes) -> dict[str, list[int]]:
+def to_shapes(shapes: Shapes) -> dict[str, list[int]]:
     if not isinstance(shapes, Mapping):
         raise InputError(f"shapes must be a dict from input names to sizes, not {shapes!r}")
     return {str(name): _to_sizes(name, shape) for name, shape in shapes.items()}

@@ -1,6 +1,6 @@
 """A connection to a device server."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 from oarlock import _core
@@ -10,13 +10,13 @@ from oarlock._program import (
     Model,
     Program,
     Shapes,
-    _to_shapes,
-    _to_source,
     check_quantize,
     to_quantize,
+    to_shapes,
+    to_source,
 )
-from oarlock._session import Session, _to_count
-from oarlock.weights import Cache, _Source, _to_cache
+from oarlock._session import Session, to_count
+from oarlock._weights import WeightSource, is_partial, to_cache
 
 
 class RemoteSession(Session):
@@ -85,7 +85,7 @@ class Remote:
         quantize: str | None = None,
         threads: int | None = None,
         pool: str | None = None,
-        weights: _Source | None = None,
+        weights: WeightSource | None = None,
         verify: bool = True,
     ) -> Session:
         """Opens a session on the server. The arguments are those of `Session`.
@@ -100,18 +100,18 @@ class Remote:
             "place": {pattern: self._name_there(name) for pattern, name in to_rules(place).items()},
             "strict": bool(strict),
             "optimize": bool(optimize),
-            "shapes": _to_shapes({} if shapes is None else shapes),
+            "shapes": to_shapes({} if shapes is None else shapes),
             "keep": [],
             "quantize": to_quantize(quantize),
         }
-        source = _source_of(model, options) if isinstance(model, Program) else _to_source(model)
+        source = _source_of(model, options) if isinstance(model, Program) else to_source(model)
         native = self._client.load(
             source,
             **options,
-            threads=0 if threads is None else _to_count("threads", threads),
+            threads=0 if threads is None else to_count("threads", threads),
             pool=pool or "",
-            weights=None if weights is None else _to_cache(weights, verify)._native,
-            is_partial=isinstance(weights, Mapping) and not isinstance(weights, Cache),
+            weights=None if weights is None else to_cache(weights, verify)._native,
+            is_partial=is_partial(weights),
             verify=bool(verify),
         )
         return RemoteSession(native, f"rpc://{self.address}/{options['device']}", bool(verify))

@@ -33,7 +33,7 @@ from oarlock._program import (
     load_if_saved,
     signature_text,
 )
-from oarlock.weights import Cache, _Source, _to_cache
+from oarlock._weights import WeightSource, is_partial, to_cache
 
 
 class _Shape(tuple[int | str, ...]):
@@ -88,10 +88,10 @@ class Session(_core.Session):
         quantize: str | None = None,
         threads: int | None = None,
         pool: str | Executor | None = None,
-        weights: _Source | None = None,
+        weights: WeightSource | None = None,
         verify: bool = True,
     ) -> None:
-        limit = 0 if threads is None else _to_count("threads", threads)
+        limit = 0 if threads is None else to_count("threads", threads)
         if isinstance(pool, Executor):
             native_pool: object
             native_pool, concurrency = adapt_executor(pool, limit)
@@ -124,8 +124,7 @@ class Session(_core.Session):
         named = name_of(device)
         device = model._options["device"] if named == "cpu" else named
 
-        cache = None if weights is None else _to_cache(weights, verify)._native
-        is_partial = isinstance(weights, Mapping) and not isinstance(weights, Cache)
+        cache = None if weights is None else to_cache(weights, verify)._native
         super().__init__(
             model._native,
             named if model._is_saved else device,  # What a file says, its caller has not named.
@@ -133,7 +132,7 @@ class Session(_core.Session):
             native_pool,
             concurrency,
             cache,
-            is_partial,
+            is_partial(weights),
             bool(verify),
             opened,
         )
@@ -153,12 +152,12 @@ class Session(_core.Session):
     @property
     def inputs(self) -> list[ValueInfo]:
         """The inputs that have no default. Those that have an initializer may be fed too."""
-        return [_describe(*row) for row in self._inputs()]
+        return [to_value_info(*row) for row in self._inputs()]
 
     @property
     def outputs(self) -> list[ValueInfo]:
         """The outputs in the graph's order, then the values named in `keep`."""
-        return [_describe(*row) for row in self._outputs()]
+        return [to_value_info(*row) for row in self._outputs()]
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -196,15 +195,15 @@ class Session(_core.Session):
         resident: Iterable[str] = (),
     ) -> Profile:
         """Runs once to warm up, then `runs` times with every kernel timed."""
-        return Profile(self._profile(feeds, _to_count("runs", runs), timeout, resident))
+        return Profile(self._profile(feeds, to_count("runs", runs), timeout, resident))
 
-    def update_weights(self, weights: _Source) -> None:
+    def update_weights(self, weights: WeightSource) -> None:
         """Replaces some weights of a session that was opened with `weights=`, while runs go on.
 
         A run sees all of the old or all of the new, and after an error nothing has changed. Arrays
         are copied. A constant that is baked into the code cannot be given another value.
         """
-        changes = _to_cache(weights, self._options["verify"])
+        changes = to_cache(weights, self._options["verify"])
         self._updated.update(changes)
         self._update_weights(changes._native)
 
@@ -227,13 +226,13 @@ class Session(_core.Session):
         return show_session(self, self._options["device"], self._program)
 
 
-def _describe(
+def to_value_info(
     name: str, dtype: np.dtype[Any] | None, shape: Iterable[int | str] | None, text: str
 ) -> ValueInfo:
     return ValueInfo(name, dtype, None if shape is None else _Shape(shape), text)
 
 
-def _to_count(argument: str, value: object) -> int:
+def to_count(argument: str, value: object) -> int:
     if isinstance(value, Integral) and 1 <= int(value) < 2**31:
         return int(value)
     raise InputError(f"{argument} must be a whole number from 1 up, not {value!r}")

@@ -7,6 +7,7 @@
 #include "api/custom_operators.h"
 #include "api/devices.h"
 #include "backends/reference/reference.h"
+#include "base/atomic_file.h"
 #include "base/mapped_file.h"
 #include "base/progress.h"
 #include "program/format/container.h"
@@ -156,7 +157,11 @@ std::shared_ptr<Program> read(Ref<Buffer> image, const LoadOptions& options,
 void save_program(const std::shared_ptr<const Program>& program, const std::string& path,
                   const std::string& weights_folder) {
   if (program->image) return save_copy(*program, path, weights_folder);
-  for (const auto& file : program->files) file->check_unchanged();
+  for (const auto& file : program->files) {
+    file->check_unchanged();
+    if (std::error_code absent; file->is_in_place() && fs::equivalent(file->path(), path, absent))
+      fail(ErrorKind::kInput, "'{}' holds the model itself; give another path", path);
+  }
   const std::shared_ptr<Program> whole = without_lazy_weights(*program);
   if (!weights_folder.empty()) return save_with_weights_apart(*whole, path, weights_folder);
   AtomicFile file(path);

@@ -1,9 +1,7 @@
 #include "api/session_devices.h"
 
 #include <algorithm>
-#include <ranges>
 
-#include "base/glob.h"
 #include "program/placement_report.h"
 
 namespace oarlock {
@@ -58,30 +56,6 @@ std::vector<std::string> names_to_open(const Program& program, const SessionOpti
 }  // namespace
 
 bool is_remote(const std::string& device) { return device.starts_with("rpc:"); }
-
-void check_place(const Program& saved, std::span<const PlacementRule> place) {
-  std::vector<bool> is_decided(saved.placement.nodes.size());
-  for (const auto& [pattern, name] : std::views::reverse(place)) {
-    const std::string device = target_for(name).device;
-    bool has_matched = false;
-    bool agrees = true;
-    for (size_t i = 0; i < is_decided.size(); ++i) {
-      const Placement::Node& node = saved.placement.nodes[i];
-      const bool is_there =
-          saved.devices[node.requested] == device || saved.devices[node.device] == device;
-      // The file does not keep each node's operator, so any node on that device may be meant.
-      if (!matches_glob(pattern, node.name) && !(pattern.starts_with("op:") && is_there)) continue;
-      has_matched = true;
-      agrees &= is_there || is_decided[i];
-      is_decided[i] = true;
-    }
-    if (has_matched && agrees) continue;
-    fail(ErrorKind::kInput,
-         "a .oar file is compiled already, and this one does not have '{}' on '{}'; give that "
-         "placement when compiling its ONNX model",
-         pattern, name);
-  }
-}
 
 SessionDevices::SessionDevices(const Program& program, const SessionOptions& options)
     : program_(program) {

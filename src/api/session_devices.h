@@ -12,9 +12,6 @@ namespace oarlock {
 // Whether it is a server's.
 bool is_remote(const std::string& device);
 
-// A saved program keeps its placement: rules that do not repeat it are an input error.
-void check_place(const Program& saved, std::span<const PlacementRule> place);
-
 // A saved program gets a server's device only if the options name it or hold it open. Thread-safe.
 class SessionDevices {
  public:

@@ -65,11 +65,6 @@ void print_quantization(const Json& report) {
 }  // namespace
 
 ExitStatus compile_command(const Options& options) {
-  std::error_code ignored;
-  if (!is_saved_program(options.model) &&
-      std::filesystem::equivalent(options.model, options.output, ignored)) {
-    fail(ErrorKind::kInput, "'{}' is the model itself; give another path", options.output);
-  }
   const std::shared_ptr<const Program> program = compile_file(options, options.shapes);
   if (program->image && options.device != "cpu" &&
       target_for(options.device).device != program->devices[program->placement.default_device]) {
@@ -80,6 +75,7 @@ ExitStatus compile_command(const Options& options) {
   const std::vector<Value> inputs =
       options.inputs.empty() ? std::vector<Value>() : read_inputs(program->signature, options);
   save_program(program, options.output, options.weights);
+  std::error_code ignored;
   const size_t bytes = std::filesystem::file_size(options.output, ignored);
   const bool is_apart = !options.weights.empty();
   const Json quantization =

@@ -1,6 +1,7 @@
 #include "cli/inputs.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "api/model.h"
 #include "base/mapped_file.h"
@@ -69,7 +70,11 @@ class Inputs {
     while (equals != std::string::npos && !find(argument.substr(0, equals))) {
       equals = argument.find('=', equals + 1);
     }
-    if (equals == std::string::npos) equals = first;
+    if (equals == std::string::npos) {
+      if (std::error_code unknown; std::filesystem::exists(argument, unknown))
+        return read_file(std::nullopt, argument);
+      equals = first;
+    }
     read_file(position_of(argument.substr(0, equals)), argument.substr(equals + 1));
   }
 
@@ -90,6 +95,9 @@ class Inputs {
     const auto parse = [this](const ZipEntry& entry, size_t target) {
       return parse_npy(extract(entry), signature_.inputs[target].type.dtype);
     };
+    // NumPy's name for an array that was saved without one.
+    if (!position && entries.size() == 1 && array_name(entries[0]) == "arr_0" && !find("arr_0"))
+      position = only_input();
     if (!position) {
       for (const ZipEntry& entry : entries) {
         const size_t target = position_of(array_name(entry));

@@ -67,74 +67,20 @@ class Parser {
     app_.require_subcommand(0, 1);
     app_.failure_message(explain_usage);
 
-    CLI::App& run = add_model_command("run", "Run a model once", run_command);
-    run.add_option("-o,--output-dir", options_.output_dir, "Write each output there as NAME.npy")
-        ->type_name("DIR");
-
-    CLI::App& inspect = add_model_command(
-        "inspect", "Show inputs, outputs, operators, what is unsupported, and memory",
-        inspect_command);
-    add_generation(inspect);
-    inspect.add_flag("--ir", options_.ir, "Print the final IR");
-    inspect.add_flag("--bytecode", options_.bytecode, "Print the disassembly");
-    inspect.add_flag("--dot", options_.dot, "Print the graph for Graphviz, coloured by device");
-
-    CLI::App& compile =
-        add_model_command("compile", "Compile a model and save it", compile_command);
-    for (const char* name : {"--threads", "--timeout"})
-      compile.remove_option(compile.get_option(name));
-    compile.get_option("--input")
-        ->description("A sample input, to report the error that --quantize brings")
-        ->needs("--quantize");
-    add_shapes(compile, "Fix the sizes of an input");
-    compile.add_option("-o,--output", options_.output, "The file to write")
-        ->required()
-        ->type_name("FILE.oar");
-    compile.add_option("--weights", options_.weights, "Keep the weights apart, in a cache there")
-        ->type_name("DIR");
-
-    CLI::App& bench = add_model_command("bench", "Measure latency", bench_command);
-    add_generation(bench);
-    add_number(bench, "--runs", "N", options_.runs, 1, "Timed runs (default: 2 seconds' worth)");
-    add_number(bench, "--warmup", "N", options_.warmup, 0, "Untimed runs before them (default: 3)");
-
-    CLI::App& profile = add_model_command("profile", "Show where the time goes", profile_command);
-    add_generation(profile);
-    add_number(profile, "--runs", "N", options_.runs, 1, "Timed runs (default: 10)");
-    profile.add_option("--trace", options_.trace, "Write a Chrome trace")->type_name("FILE");
-
-    CLI::App& compare = add_model_command(
-        "compare", "Run optimised and unoptimised, and name the first node that differs",
-        compare_command);
-    add_generation(compare);
-    compare.add_option("--against", options_.against, "Compare with this device instead")
-        ->type_name("DEVICE");
-    compare.get_option("--no-optimize")->needs("--against");
-    add_number(compare, "--tolerance", "X", options_.tolerance, 0.0,
-               "Allowed error, as a share of a value's largest magnitude (default: 1e-4, or more "
-               "for narrow floats)");
-
-    for (CLI::App* parser : {&run, &inspect, &bench, &profile}) {
-      parser
-          ->add_option("--weights", options_.weights, "A weight cache, or safetensors, to run with")
-          ->type_name("DIR");
-    }
-    for (CLI::App* parser : {&run, &bench, &profile}) add_remote_options(*parser);
-    for (CLI::App* parser : {&inspect, &compare}) add_token_file(*parser);
+    add_run_command();
+    add_inspect_command();
+    add_compile_command();
+    add_bench_command();
+    add_profile_command();
+    add_compare_command();
     add_weights_commands();
-
     add_command("devices", "List the devices present", devices_command);
-
     add_serve_command();
     add_service_options(add_command("tracker", "Lease out a farm's servers", tracker_command));
-
-    CLI::App& query = add_command("query", "Show a farm's servers and queues", query_command);
-    query
-        .add_option("--tracker,ADDRESS", options_.tracker, "The tracker (default: 127.0.0.1:9190)")
-        ->type_name("ADDRESS");
-    add_token_file(query);
+    add_query_command();
 
     add_examples(app_);
+    refuse_empty_values(app_);
   }
 
   int run(int argc, const char* const* argv) {
@@ -155,6 +101,17 @@ class Parser {
     parser.footer(examples_of(parser.get_name()) +
                   "\n\nExit status: 0 done, 1 failed, 2 wrong usage.");
     for (CLI::App* command : parser.get_subcommands({})) add_examples(*command);
+  }
+
+  // A shell variable that is not set must not pass for an option that was left out.
+  static void refuse_empty_values(CLI::App& parser) {
+    for (CLI::Option* option : parser.get_options()) {
+      if (option->get_expected_min() == 0 || option->check_lname("key")) continue;
+      option->check([](const std::string& text) -> std::string {
+        return text.empty() ? "its value is empty" : "";
+      });
+    }
+    for (CLI::App* command : parser.get_subcommands({})) refuse_empty_values(*command);
   }
 
   CLI::App& add_command(const char* name, const char* help, Command command,
@@ -194,6 +151,87 @@ class Parser {
     add_number(parser, "--timeout", "SECONDS", options_.timeout, 0.0,
                "Stop a run that takes longer");
     return parser;
+  }
+
+  void add_run_command() {
+    CLI::App& run = add_model_command("run", "Run a model once", run_command);
+    run.add_option("-o,--output-dir", options_.output_dir, "Write each output there as NAME.npy")
+        ->type_name("DIR");
+    add_weights_option(run);
+    add_remote_options(run);
+  }
+
+  void add_inspect_command() {
+    CLI::App& inspect = add_model_command(
+        "inspect", "Show inputs, outputs, operators, what is unsupported, and memory",
+        inspect_command);
+    add_generation(inspect);
+    inspect.add_flag("--ir", options_.ir, "Print the final IR");
+    inspect.add_flag("--bytecode", options_.bytecode, "Print the disassembly");
+    inspect.add_flag("--dot", options_.dot, "Print the graph for Graphviz, coloured by device");
+    add_weights_option(inspect);
+    add_token_file(inspect);
+  }
+
+  void add_compile_command() {
+    CLI::App& compile =
+        add_model_command("compile", "Compile a model and save it", compile_command);
+    for (const char* name : {"--threads", "--timeout"})
+      compile.remove_option(compile.get_option(name));
+    compile.get_option("--input")
+        ->description("A sample input, to report the error that --quantize brings")
+        ->needs("--quantize");
+    add_shapes(compile, "Fix the sizes of an input");
+    compile.add_option("-o,--output", options_.output, "The file to write")
+        ->required()
+        ->type_name("FILE.oar");
+    compile.add_option("--weights", options_.weights, "Keep the weights apart, in a cache there")
+        ->type_name("DIR");
+  }
+
+  void add_bench_command() {
+    CLI::App& bench = add_model_command("bench", "Measure latency", bench_command);
+    add_generation(bench);
+    add_number(bench, "--runs", "N", options_.runs, 1, "Timed runs (default: 2 seconds' worth)");
+    add_number(bench, "--warmup", "N", options_.warmup, 0, "Untimed runs before them (default: 3)");
+    add_weights_option(bench);
+    add_remote_options(bench);
+  }
+
+  void add_profile_command() {
+    CLI::App& profile = add_model_command("profile", "Show where the time goes", profile_command);
+    add_generation(profile);
+    add_number(profile, "--runs", "N", options_.runs, 1, "Timed runs (default: 10)");
+    profile.add_option("--trace", options_.trace, "Write a Chrome trace")->type_name("FILE");
+    add_weights_option(profile);
+    add_remote_options(profile);
+  }
+
+  void add_compare_command() {
+    CLI::App& compare = add_model_command(
+        "compare", "Run optimised and unoptimised, and name the first node that differs",
+        compare_command);
+    add_generation(compare);
+    compare.add_option("--against", options_.against, "Compare with this device instead")
+        ->type_name("DEVICE");
+    compare.get_option("--no-optimize")->needs("--against");
+    add_number(compare, "--tolerance", "X", options_.tolerance, 0.0,
+               "Allowed error, as a share of a value's largest magnitude (default: 1e-4, or more "
+               "for narrow floats)");
+    add_token_file(compare);
+  }
+
+  void add_query_command() {
+    CLI::App& query = add_command("query", "Show a farm's servers and queues", query_command);
+    query
+        .add_option("--tracker,ADDRESS", options_.tracker, "The tracker (default: 127.0.0.1:9190)")
+        ->type_name("ADDRESS");
+    add_token_file(query);
+  }
+
+  void add_weights_option(CLI::App& parser) {
+    parser.add_option("--weights", options_.weights, "A weight cache, or safetensors, to run with")
+        ->type_name("DIR");
   }
 
   void add_weights_commands() {
@@ -242,9 +280,12 @@ class Parser {
     add_number(parser, "--lease", "SECONDS", options_.lease, 0.001,
                "Hold the server at most so long");
     add_token_file(parser);
-    parser.callback([this, key] {
-      if (!key->empty() && options_.remote.empty() && options_.tracker.empty())
-        throw CLI::RequiresError("--key", "--tracker or --remote");
+    parser.get_option("--wait")->needs("--tracker");
+    parser.callback([this, &parser] {
+      if (!options_.remote.empty() || !options_.tracker.empty()) return;
+      for (const char* name : {"--key", "--lease"}) {
+        if (parser.count(name) > 0) throw CLI::RequiresError(name, "--tracker or --remote");
+      }
     });
   }
 
@@ -338,7 +379,8 @@ int main(int argc, char** argv) {
   set_progress_mode(ProgressMode::kEager);
   try {
     const int status = cli::Parser().run(argc, argv);
-    if (std::fflush(stdout) != 0) fail(ErrorKind::kInput, "cannot write to standard output");
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      fail(ErrorKind::kInput, "cannot write to standard output");
     return status;
   } catch (...) {
     std::fflush(stdout);

@@ -4,8 +4,10 @@
 #include <bit>
 #include <cerrno>
 #include <charconv>
+#include <cstring>
 #include <fstream>
 #include <system_error>
+#include <utility>
 
 #include "base/text.h"
 #include "cli/unicode.h"
@@ -85,7 +87,9 @@ DType type_of(std::string_view code, DType expected) {
   }
   if (code[0] == 'U' || code[0] == 'S') return DType::kString;
   if (code[0] == 'O') {
-    fail(ErrorKind::kInput, "it holds pickled objects; save strings with array.astype(str)");
+    fail(ErrorKind::kInput,
+         "it holds pickled objects; save strings with array.astype(str), and a dict with "
+         "np.savez(path, **arrays)");
   }
   const bool is_untyped = code == fmt::format("V{}", size_of(expected)) ||
                           (code == "f1" && expected == DType::kFloat8E5M2);

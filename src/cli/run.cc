@@ -10,6 +10,7 @@
 #include "cli/inputs.h"
 #include "cli/npy.h"
 #include "cli/report.h"
+#include "cli/unicode.h"
 #include "core/strings.h"
 
 namespace oarlock::cli {
@@ -43,10 +44,16 @@ class OutputFolder {
 
  private:
   static std::string safe_stem(const std::string& name) {
-    constexpr size_t kLongest = 200;
-    std::string stem = name.substr(0, kLongest);
-    const auto is_unsafe = [](unsigned char c) { return c == '/' || c == '\\' || c < ' '; };
-    std::ranges::replace_if(stem, is_unsafe, '_');
+    constexpr size_t kMostBytes = 200;
+    std::string stem;
+    // Whole characters, or the report could not name the file.
+    for (char32_t code : to_utf32(name)) {
+      const bool is_control = code < ' ' || (code >= 0x7F && code < 0xA0);
+      if (is_control || code == '/' || code == '\\') code = '_';
+      const std::string bytes = to_utf8({&code, 1});
+      if (stem.size() + bytes.size() > kMostBytes) break;
+      stem += bytes;
+    }
     if (stem.starts_with('.')) stem[0] = '_';
     return stem;
   }

@@ -8,6 +8,7 @@
 #include "api/saved_program.h"
 #include "base/mapped_file.h"
 #include "base/progress.h"
+#include "base/wording.h"
 #include "cli/commands.h"
 #include "cli/npy.h"
 #include "cli/report.h"
@@ -194,7 +195,7 @@ ExitStatus weights_verify_command(const Options& options) {
                       {"fault", faults[i].empty() ? Json() : Json(faults[i])}});
     unchecked += has_checksum ? 0 : 1;
     faulty += faults[i].empty() ? 0 : 1;
-    if (!faults[i].empty()) fmt::print(stderr, "oarlock: {}\n", faults[i]);
+    if (!faults[i].empty()) fmt::print(stderr, "oarlock: {}\n", printable(faults[i]));
   }
   if (options.json) {
     print_json({{"ok", faulty == 0}, {"tensors", files.weights.size()}, {"shards", shards}});

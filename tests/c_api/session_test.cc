@@ -31,6 +31,13 @@ TEST(CSession, DescribesItself) {
   EXPECT_EQ(oarlock_find_output(&signature, "y", &index), OARLOCK_OK);
   EXPECT_EQ(index, 0U);
   EXPECT_FAILURE(session.run({{"z", Value()}}), INPUT_ERROR, "no input named 'z'; it has: x");
+  EXPECT_FAILURE(session.run({{"X", Value()}}), INPUT_ERROR, "did you mean 'x'?");
+}
+
+TEST(CSession, BooleansAreReadAsAVector) {
+  const bool flags[] = {true, false, true};
+  EXPECT_EQ(Value::borrow(flags, {3}).to_vector<bool>(), (std::vector<bool>{true, false, true}));
+  EXPECT_FAILURE(floats({1}).to_vector<bool>(), INPUT_ERROR, "its buffer is bool[1]");
 }
 
 TEST(CSession, ResultsOutlastItAndTheModelsBytes) {

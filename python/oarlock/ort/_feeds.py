@@ -17,6 +17,14 @@ def convert(feeds: Mapping[str, Any], inputs: Mapping[str, NodeArg]) -> dict[str
     }
 
 
+def check_mapping(feeds: object) -> None:
+    if not isinstance(feeds, Mapping):
+        raise TypeError(
+            f"input_feed must be a dict from input names to arrays, not {type(feeds).__name__}: "
+            "call run(output_names, input_feed)"
+        )
+
+
 def check_complete(feeds: Mapping[str, Any], inputs: list[NodeArg]) -> None:
     required = (each.name for each in inputs if not each.type.startswith("optional"))
     if missing := [name for name in required if name not in feeds]:

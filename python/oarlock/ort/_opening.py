@@ -26,18 +26,23 @@ class Opened:
 
 def open_model(model: str | bytes, options: SessionOptions, device: str) -> Opened:
     if isinstance(model, str) and not os.path.isfile(model):
-        raise NoSuchFile(f"cannot open {model!r}: there is no such file")
+        reason = "name the file inside this folder" if os.path.isdir(model) else "no such file"
+        raise NoSuchFile(f"cannot open {model!r}: {reason}")
     try:
-        if _core.is_saved(model):
-            session = _start(oarlock.load(model), options, device, weights=None)
-            return Opened(session, metadata_of_program(session.metadata), [])
-        return _open_onnx(model, options, device)
+        return (_open_saved if _core.is_saved(model) else _open_onnx)(model, options, device)
     except Malformed:
         raise InvalidProtobuf(_explain_damage(model)) from None
     except (oarlock.ModelError, oarlock.InputError) as error:
         raise ModelFailure(str(error)) from None
     except (oarlock.DeviceError, OSError) as error:
         raise Fail(str(error)) from None
+
+
+def _open_saved(model: str | bytes, options: SessionOptions, device: str) -> Opened:
+    if options._initializers or options._external_values:
+        raise Fail("a .oar file takes no initializers from the options; open its ONNX model")
+    session = _start(oarlock.load(model), options, device, weights=None)
+    return Opened(session, metadata_of_program(session.metadata), [])
 
 
 def _open_onnx(model: str | bytes, options: SessionOptions, device: str) -> Opened:
@@ -52,7 +57,7 @@ def _open_onnx(model: str | bytes, options: SessionOptions, device: str) -> Open
     program = oarlock.compile(
         model,
         device=device,
-        strict=options._config.get(_STRICT) == "1",
+        strict=_is_strict(options),
         shapes=header.fixed_shapes(options._sizes_by_name, options._sizes_by_denotation),
     )
     session = _start(program, options, device, _replacements(header, options))
@@ -84,7 +89,12 @@ def _start(
 ) -> oarlock.Session:
     threads = options.intra_op_num_threads if options.use_per_session_threads else global_threads()
     limit = threads if threads > 0 else None
-    return oarlock.Session(program, device=device, threads=limit, weights=weights)
+    strict = _is_strict(options)
+    return oarlock.Session(program, device=device, strict=strict, threads=limit, weights=weights)
+
+
+def _is_strict(options: SessionOptions) -> bool:
+    return options._config.get(_STRICT) == "1"
 
 
 def _explain_damage(model: str | bytes) -> str:

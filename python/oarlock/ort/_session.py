@@ -13,7 +13,7 @@ import oarlock
 from oarlock import _core
 from oarlock.ort._binding import IOBinding
 from oarlock.ort._errors import TERMINATED, for_run
-from oarlock.ort._feeds import check_complete, convert
+from oarlock.ort._feeds import check_complete, check_mapping, convert
 from oarlock.ort._header import ModelMetadata
 from oarlock.ort._opening import open_model
 from oarlock.ort._options import RunOptions, SessionOptions
@@ -130,6 +130,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> None:
         """Calls `callback(results, user_data, "")`, or after a failure with `[]` and its text."""
+        check_mapping(input_feed)
         check_complete(input_feed, self._inputs_meta)
         names = _to_list(output_names or [output.name for output in self._outputs_meta])
         options = run_options or RunOptions()
@@ -196,7 +197,9 @@ class InferenceSession:
         options: RunOptions | None,
         resident: Iterable[str] = (),
     ) -> dict[str, Any]:
-        # Plain arrays are the common case, and cost no more than these two loops.
+        # A dict of plain arrays is the common case, and costs no more than these two loops.
+        if type(feeds) is not dict:
+            check_mapping(feeds)
         for feed in feeds.values():
             if type(feed) is not ndarray:
                 feeds = convert(feeds, self._feedable)

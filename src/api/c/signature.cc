@@ -2,6 +2,7 @@
 
 #include "api/c/boundary.h"
 #include "base/text.h"
+#include "base/wording.h"
 
 using namespace oarlock;
 using namespace oarlock::c;
@@ -21,8 +22,10 @@ void find(std::span<const oarlock_info* const> infos, std::string_view role, con
     required(index, "the place for the index") = i;
     return;
   }
-  fail(ErrorKind::kInput, "the model has no {} named '{}'; it has: {}", role, wanted,
-       join(infos, ", ", [](const oarlock_info* info) { return info->name; }));
+  std::vector<std::string_view> names;
+  for (const oarlock_info* info : infos) names.emplace_back(info->name);
+  fail(ErrorKind::kInput, "the model has no {} named '{}'{}; it has: {}", role, wanted,
+       suggestion(wanted, names), join(names));
 }
 
 }  // namespace
