@@ -13,7 +13,8 @@ export ORT_DISABLE_TELEMETRY := 1
 # Each step uses every core by itself, and benchmarks must run alone.
 .NOTPARALLEL:
 .PHONY: build help setup configure wheel demo docs zoo bench test test-cpp test-python test-all test-slow \
-	test-tsan build-asan test-asan test-asan-python test-fuzz test-soak test-arm test-oclgrind \
+	build-tsan test-tsan test-tsan-python build-asan test-asan test-asan-python \
+	test-fuzz test-soak test-arm test-oclgrind \
 	lint lint-format lint-layers lint-python lint-tidy format clean
 
 build: configure ## Build the library, build/oarlock, build/python/oarlock and the tests
@@ -51,8 +52,8 @@ test-cpp: build
 test-python: build
 	"$(PYTHON)" -m pytest -m "not slow"
 
-test-all: test test-slow test-tsan test-asan test-asan-python test-fuzz test-soak
-test-all: test-arm test-oclgrind ## Run every test
+test-all: test test-slow test-tsan test-tsan-python test-asan test-asan-python
+test-all: test-fuzz test-soak test-arm test-oclgrind ## Run every test
 
 test-slow: build zoo ## Test the real models, and installing with pip
 	"$(PYTHON)" -m pytest -m slow
@@ -60,12 +61,22 @@ test-slow: build zoo ## Test the real models, and installing with pip
 # The sanitizers of g++ 12 fail to start under the wide address randomisation of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
-test-tsan: setup ## Run the C++ tests under ThreadSanitizer
+build-tsan: setup
 	cmake -S . -B build/tsan -G Ninja --log-level=WARNING -DOARLOCK_SANITIZE=thread \
-		-DOARLOCK_PYTHON=OFF
+		-DPython_EXECUTABLE="$(PYTHON)"
 	$(FIXED_ADDRESSES) ninja -C build/tsan -j$(JOBS)
-	TSAN_OPTIONS=halt_on_error=1:suppressions="$(CURDIR)/tests/race_suppressions.txt" \
-		$(FIXED_ADDRESSES) $(CTEST) --test-dir build/tsan
+
+RACE_OPTIONS = halt_on_error=1:suppressions="$(CURDIR)/tests/race_suppressions.txt"
+
+test-tsan: build-tsan ## Run the C++ tests under ThreadSanitizer
+	TSAN_OPTIONS=$(RACE_OPTIONS) $(FIXED_ADDRESSES) $(CTEST) --test-dir build/tsan
+
+# A sanitizer's runtime must find the C++ library's exceptions as it starts.
+runtime_of = $(foreach name,$(2) libstdc++.so,$(shell $(1) -print-file-name=$(name)))
+
+test-tsan-python: build-tsan ## Run the quick Python tests under ThreadSanitizer
+	TSAN_OPTIONS=$(RACE_OPTIONS):die_after_fork=0:allocator_may_return_null=1 $(FIXED_ADDRESSES) \
+		tools/test_sanitized.sh build/tsan "$(PYTHON)" "$(call runtime_of,c++,libtsan.so)" $(ARGS)
 
 # One tree serves the two sanitizers and the fuzzers, and shows that Clang has no warnings.
 CLANG := 22
@@ -80,23 +91,20 @@ test-asan test-asan-python test-fuzz: export UBSAN_OPTIONS = print_stacktrace=1
 test-asan: build-asan ## Run the C++ tests under the address and undefined-behaviour sanitizers
 	LSAN_OPTIONS=suppressions="$(CURDIR)/tests/leak_suppressions.txt" $(CTEST) --test-dir build/asan
 
-# The runtime of the sanitizers must be loaded first, and must find the C++ library's exceptions.
-ASAN_LIBRARIES = $(foreach name,libclang_rt.asan-$(shell uname -m).so libstdc++.so,\
-	$(shell clang++-$(CLANG) -print-file-name=$(name)))
+test-asan-python: build-asan ## Run the quick Python tests under the same two sanitizers
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		tools/test_sanitized.sh build/asan "$(PYTHON)" \
+		"$(call runtime_of,clang++-$(CLANG),libclang_rt.asan-$(shell uname -m).so)" $(ARGS)
 
-test-asan-python: build-asan ## Run the tests of operators and files under the same two sanitizers
-	PYTHONPATH="$(CURDIR)/build/asan/python" LD_PRELOAD="$(ASAN_LIBRARIES)" \
-		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-		"$(PYTHON)" -m pytest -m "not slow" --capture=sys $(addprefix tests/python/,ops \
-		test_onnx_node.py test_reader.py test_control_flow.py test_deferred.py test_random_graphs.py)
+# For the tests that are programs of their own.
+test-fuzz test-soak: export PYTHONPATH := $(PYTHONPATH):$(CURDIR):$(CURDIR)/tests/python/support
 
 FUZZ_SECONDS := 60
 test-fuzz: build build-asan ## Fuzz each parser for FUZZ_SECONDS; ARGS="onnx oar" picks some
-	PYTHONPATH="$(PYTHONPATH):$(CURDIR)" "$(PYTHON)" tests/python/fuzz.py build/asan/tests/fuzz \
-		$(ARGS) --seconds $(FUZZ_SECONDS) --jobs $(JOBS)
+	"$(PYTHON)" tests/fuzz/run.py build/asan/tests/fuzz $(ARGS) --seconds $(FUZZ_SECONDS) --jobs $(JOBS)
 
 test-soak: build ## Keep a farm on loopback under mixed work and kills for ten minutes
-	"$(PYTHON)" tests/python/soak.py $(ARGS)
+	"$(PYTHON)" tests/python/network/soak.py $(ARGS)
 
 test-arm: build ## Cross-compile for 64-bit Arm, and test the back ends and the server under QEMU
 	@tools/setup.sh "$(CACHE)/venv" g++-aarch64-linux-gnu qemu-user

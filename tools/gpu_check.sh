@@ -80,8 +80,8 @@ stage_kernels() {
 }
 
 stage_models() {
-  "$python" -m pytest -q -m "not slow" -o pythonpath="$build/python . tests/python" \
-    tests/python/test_gpu.py tests/python/test_across_devices.py
+  "$python" -m pytest -q -m "not slow" -o pythonpath="$build/python . tests/python/support" \
+    tests/python/devices/test_gpu.py tests/python/devices/test_across_devices.py
 }
 
 stage_bench() {

@@ -40,4 +40,5 @@ cmake -S . -B build/arm -G Ninja --log-level=WARNING -DOARLOCK_TESTS=ON -DOARLOC
 ninja -C build/arm -j"$jobs" backends_tests oarlock_cli
 emulator=(qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu)
 "${emulator[@]}" build/arm/tests/backends_tests --gtest_brief=1
-PYTHONPATH=build/python "$python" tests/python/serve_on_arm.py "${emulator[@]}" build/arm/oarlock
+PYTHONPATH=build/python:tests/python/support "$python" \
+  tests/python/network/serve_on_arm.py "${emulator[@]}" build/arm/oarlock

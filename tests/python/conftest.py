@@ -4,3 +4,5 @@ import os
 
 # Otherwise ONNX Runtime reports to its makers from its first import on.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+pytest_plugins = ["gpus"]

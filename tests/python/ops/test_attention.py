@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from single_node import Node, integers, normal
 
 Q, K, V = normal(2, 4, 5, 8), normal(2, 2, 7, 8, seed=1), normal(2, 2, 7, 6, seed=2)
@@ -27,6 +28,12 @@ def test_nan_in_a_query_is_not_mistaken_for_a_hidden_row():
     q = Q.copy()
     q[0, 1, 2, 3] = np.nan
     Node("Attention", q, K, V, np.ones((5, 7), bool)).matches_reference(1e-5)
+
+
+@pytest.mark.parametrize("length", [-1, 8])
+def test_a_length_beyond_the_keys_is_refused(length):
+    node = Node("Attention", Q, K, V, None, None, None, [3, length], is_causal=1)
+    node.fails(f"nonpad_kv_seqlen is {length}, but must be from 0 to 7")
 
 
 def test_mismatched_heads_are_refused():

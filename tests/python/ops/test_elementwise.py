@@ -55,6 +55,14 @@ def test_clip():
     check("Clip", np.array(5, np.float32), np.ones(1, np.float32), expected=np.float32(5))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64, np.uint64])
+def test_clip_of_integers_by_attributes(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.array([low, 3, high], dtype)
+    check("Clip", x, opset=6, min=2.0, expected=np.array([2, 3, high], dtype))
+    check("Clip", x, opset=6, min=-1e30, max=5.0, expected=np.array([low, 3, 5], dtype))
+
+
 def test_integers_are_exact():
     big = 2**53 + 1
     check("Add", ints(big), ints(2), expected=ints(big + 2))
@@ -104,3 +112,11 @@ def test_dropout_is_for_inference():
     x = random(2, 3)
     check("Dropout", x, opset=7, outputs=2, expected=[x, np.ones_like(x)])
     check_refused("Dropout", x, np.float32(0.5), np.array(True), match="training")
+
+
+def test_an_input_that_the_operator_does_not_have_is_refused():
+    x = random(3)
+    check_refused("Add", x, x, x, match=r"input 2 \('x2'\) is not supported")
+    check_refused("Relu", x, None, x, match="input 2 .* is not supported")
+    check_refused("Clip", x, np.float32(0), opset=6, match="input 1 .* is not supported")
+    check("Relu", x, None, expected=np.maximum(x, 0))

@@ -3,9 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from single_node import Node, integers, normal, strings
 
 import oarlock
+from single_node import Node, integers, normal, strings
 
 OUT_OF_RANGE = "index 3 is out of range for an axis of size 3"
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from single_node import Node, integers, normal
 
 BATCH, TOKENS, HEADS, WIDTH = 2, 5, 3, 8
@@ -105,6 +106,7 @@ def test_attention_with_narrower_values():
     inputs = X, normal(HIDDEN, 60, seed=1) / 5, normal(60, seed=2)
     check("Attention", *inputs, num_heads=HEADS, qkv_hidden_sizes=[24, 24, 12], scale=0.2)
     contrib("Attention", *inputs, num_heads=HEADS, do_rotary=1).fails("do_rotary")
+    contrib("Attention", *inputs, num_heads=2**62).fails("heads|shape")
 
 
 @pytest.mark.parametrize("mask", ["none", "ends", "keys", "queries and keys"])

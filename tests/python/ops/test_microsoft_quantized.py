@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+
 from single_node import Node, integers, normal
 
 BYTES = [np.uint8, np.int8]

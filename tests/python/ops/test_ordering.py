@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from single_node import Node, integers, normal, strings
 
 WITH_NAN = np.array([[1, np.nan, -np.inf, np.nan], [0, -0.0, 5, 5]], np.float32)

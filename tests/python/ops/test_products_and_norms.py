@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from single_node import Node
 
 from models import random
 from operator_check import NEWEST, by_reference, check, check_refused, ints
+from single_node import Node
 
 REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 
@@ -65,7 +65,11 @@ def test_einsum(equation, shapes):
 
 @pytest.mark.parametrize("equation", ["ij,jk", "ijk", "ij->k", "ij->ii", "i.j", "ii"])
 def test_bad_equations_are_refused(equation):
-    check_refused("Einsum", random(2, 3), equation=equation, match="describe|repeats|valid|reshape")
+    check_refused("Einsum", random(2, 3), equation=equation, match="describe|repeats|valid|shape")
+
+
+def test_an_empty_matrix_that_is_not_square_has_no_diagonal():
+    check_refused("Einsum", random(0, 3), equation="ii", match="shape")
 
 
 def test_grouped_matmul():
@@ -133,6 +137,14 @@ def test_channel_norms(shape):
 @pytest.mark.parametrize(("op", "count"), [("BatchNormalization", 4), ("InstanceNormalization", 2)])
 def test_one_channel_does_not_broadcast_to_the_parameters_of_three(op, count):
     Node(op, *randoms((2, 1, 4), *[(3,)] * count)).fails(op)
+
+
+def test_a_parameter_does_not_enlarge_the_result():
+    x, w, many = randoms((1, 4), (4, 4), (3, 4))
+    Node("Gemm", x, w, many).fails("Gemm")
+    Node("LayerNormalization", x, many).fails("LayerNormalization")
+    Node("LayerNormalization", x, w[0], many).fails("LayerNormalization")
+    Node("ImageScaler", random(1, 1, 2, 2), bias=[1.0, 2.0, 3.0], opset=9).fails("ImageScaler")
 
 
 def test_group_norm_has_parameters_for_each_group_in_opset_18():

@@ -4,6 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
+
+import oarlock
 from single_node import Node, integers, normal
 
 BYTE_PAIRS = [(a, b) for a in (np.uint8, np.int8) for b in (np.uint8, np.int8)]
@@ -158,3 +160,10 @@ def test_bad_codes_and_counts():
     Node("Pack", np.uint8([0]), radix=2, group_size=63).fails("cannot pack")
     Node("Unpack", np.uint8([243]), 5, radix=3, group_size=5).fails("243")
     Node("Unpack", np.uint8([1]), 2**62, bits=8).fails("packed words|too large")
+
+
+def test_a_vast_integer_window_is_refused_where_each_tap_is_a_node():
+    x = np.zeros((1, 1, 300, 300), np.uint8)
+    model, _ = Node("ConvInteger", x, x).model()
+    with pytest.raises(oarlock.ModelError, match="90000 taps, but the limit is 65536"):
+        oarlock.compile(model.SerializeToString(), device="opencl:0")

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import pytest
-from single_node import Node
 
 import oarlock
+from single_node import Node
 
 COUNT = 100_000
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from single_node import Node, integers, normal
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -84,6 +85,9 @@ def test_bad_lengths(op):
     layer(op, lengths=[5, 6, 1]).fails("sequence length")
     layer(op, lengths=[5, -1, 1]).fails("sequence length")
     layer(op, lengths=[5, 1]).fails(r"must have shape \[3\]|a size of 2 .* needs 3")
+    node = layer(op, lengths=[5, 5, 1])
+    node.arrays["x4"] = np.int64([5, 2**32 + 1, 1])
+    node.fails("sequence length")
 
 
 @pytest.mark.parametrize("rule", ["linear", "gated", "delta", "gated_delta"])

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from single_node import Node, integers, normal, strings
 
 import oarlock
+from single_node import Node, integers, normal, strings
 
 TRANSFORMS = [
     "half_pixel",

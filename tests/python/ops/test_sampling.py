@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from single_node import Node, integers, normal
 
 
@@ -52,11 +53,20 @@ def test_roi_align(mode, ratio, opset):
 
 def test_bad_boxes():
     x = np.ones((1, 1, 4, 4), np.float32)
-    Node("RoiAlign", x, boxes(1), [1]).fails("batch index 1")
+    Node("RoiAlign", x, boxes(1), [1]).fails("batch index (is )?1")
+    Node("RoiAlign", x[:, :0], boxes(1), [1]).fails("batch index is 1")
+    Node("RoiAlign", x[:, :0], boxes(1), [0]).gives(normal(1, 0, 1, 1))
     Node("RoiAlign", x, np.full((1, 4), np.nan, np.float32), [0]).fails("not finite")
     Node("RoiAlign", x, boxes(0), np.zeros(0, int)).gives(normal(0, 1, 1, 1))
     (vast,) = Node("RoiAlign", x, np.array([[0, 0, 1e18, 1e18]], np.float32), [0]).run()
     assert 0 <= vast.item() < 1e-30
+
+
+@pytest.mark.parametrize("sizes", [(0, 2**44), (2**44, 0)])
+def test_a_vast_box_in_an_empty_image(sizes):
+    x, zero = np.zeros((1, 1, *sizes), np.float32), np.zeros((1, 1, 1, 1), np.float32)
+    Node("RoiAlign", x, np.float32([[0, 0, 1e13, 1e13]]), [0]).gives(zero)
+    Node("MaxRoiPool", x, np.float32([[0, 0, 0, 1e13, 1e13]]), pooled_shape=[1, 1]).gives(zero)
 
 
 def test_max_roi_pool():

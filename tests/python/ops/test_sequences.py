@@ -4,9 +4,9 @@ import numpy as np
 import onnx.parser
 import onnxruntime
 import pytest
-from single_node import integers, normal
 
 import oarlock
+from single_node import integers, normal
 
 
 def parse(graph, opset=18):
@@ -141,3 +141,11 @@ def test_strings_outlive_the_sequence_that_they_came_from(nodes):
     feeds = {"q": [texts, texts], "i": np.array(1)}
     for outputs in (session.run(feeds), session.run_async(feeds).result()):
         assert outputs["y"].item() == "b" * 100
+
+
+@pytest.mark.parametrize("length", [0, -2])
+def test_a_split_that_is_only_counted_checks_its_length(length):
+    graph = "(float[4] x, int64 k) => (int64 n) { s = SplitToSequence(x, k) n = SequenceLength(s) }"
+    check(parse(graph), x=normal(4), k=3)
+    with pytest.raises(oarlock.InputError, match="SplitToSequence"):
+        oarlock.Session(parse(graph)).run({"x": normal(4), "k": np.array(length)})

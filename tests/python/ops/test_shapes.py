@@ -8,6 +8,7 @@ import pytest
 import oarlock
 from models import parse, random
 from operator_check import by_ort, by_reference, check, check_refused, ints
+from single_node import Node
 
 LARGEST, LOWEST = 2**63 - 1, -(2**63)
 BOUNDS = [LOWEST, -(2**31), -6, -5, -2, -1, 0, 1, 4, 5, 6, 2**31 - 1, LARGEST]
@@ -176,6 +177,11 @@ def test_range(dtype, bounds):
     check("Range", *map(dtype, bounds))
 
 
+@pytest.mark.parametrize("bounds", [(0, 3, 0), (3, 0, 0), (0, np.nan, 1), (0, np.inf, 1)])
+def test_a_range_that_never_ends_is_refused(bounds):
+    Node("Range", *map(np.float32, bounds)).fails("too large")
+
+
 @pytest.mark.parametrize("mode", ["DCR", "CRD"])
 def test_blocks(mode):
     check("DepthToSpace", random(2, 18, 2, 3), blocksize=3, mode=mode, oracle=by_ort)
@@ -196,3 +202,10 @@ def test_what_cannot_work_is_refused():
     check_refused("Tile", x, ints(-1, 1), match="negative")
     check_refused("Pad", x, ints(1, 1), match="2 pads for 2 axes")
     check_refused("Range", np.int64(0), np.int64(3), np.int64(0), match="step|negative")
+
+
+def test_an_empty_tensor_is_checked_too():
+    x = random(0, 3)
+    check_refused("Squeeze", x, ints(1), match="squeeze|size of 3 where the node needs 1")
+    check_refused("Gather", x, ints(3), axis=1, match="index 3")
+    check_refused("Hardmax", x, axis=2, match="axis 2")

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto
+
 from single_node import Node, normal
 
 
@@ -23,6 +24,7 @@ def test_dft_cuts_or_pads_to_its_length(length):
 
 def test_dft_refuses_a_bad_axis_or_length():
     Node("DFT", normal(4, 2), None, -1).fails("last axis")
+    Node("DFT", normal(4, 2), None, 2**63 - 1).fails("axis 9223372036854775807 is out of range")
     Node("DFT", normal(4, 3)).fails("size 1 .real. or 2")
     Node("DFT", normal(4, 2), -1).fails("negative")
 

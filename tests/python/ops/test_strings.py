@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from onnx import TensorProto
-from single_node import Node, integers, normal, strings
 
 import oarlock
+from single_node import Node, integers, normal, strings
 
 ML = {"domain": "ai.onnx.ml"}
 

@@ -103,6 +103,8 @@ def test_global_pools_and_unpooling():
 def test_col2im():
     attributes = {"pads": [1, 0, 0, 1], "strides": [2, 1], "dilations": [1, 2]}
     check("Col2Im", random(2, 12, 6), ints(5, 4), ints(3, 2), **attributes)
+    # As many elements as [1, 2, 6], which is what these sizes call for.
+    check_refused("Col2Im", random(1, 3, 4), ints(7), ints(2), match="shape")
 
 
 def test_what_cannot_work_is_refused():
@@ -115,3 +117,5 @@ def test_what_cannot_work_is_refused():
     check_refused("Conv", x, w, kernel_shape=[2, 2], match="kernel_shape")
     check_refused("MaxPool", x, kernel_shape=[2], match="does not suit")
     check_refused("MaxPool", x, kernel_shape=[2, 2], auto_pad="SAME", match="auto_pad")
+    check_refused("LpPool", x, kernel_shape=[2, 2], p=0, match="'p' must be positive")
+    check_refused("GlobalLpPool", x, p=0, match="'p' must be positive")
