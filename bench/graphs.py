@@ -27,9 +27,10 @@ def assemble(
     weights: Arrays,
     result_shape: Sequence[int] | None = None,
 ) -> Workload:
-    """A model of floats with the shapes of the feeds, whose result is that of the last node."""
-    inputs = [_floats(name, array.shape) for name, array in feeds.items()]
-    outputs = [_floats(nodes[-1].output[0], result_shape)]
+    """A model whose result is that of the last node, and has the one type that the feeds have."""
+    (element,) = {helper.np_dtype_to_tensor_dtype(array.dtype) for array in feeds.values()}
+    inputs = [helper.make_tensor_value_info(name, element, feeds[name].shape) for name in feeds]
+    outputs = [helper.make_tensor_value_info(nodes[-1].output[0], element, result_shape)]
     initializers = [numpy_helper.from_array(array, name) for name, array in weights.items()]
     graph = helper.make_graph(nodes, "bench", inputs, outputs, initializers)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

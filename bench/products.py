@@ -60,6 +60,17 @@ def batched(batch: int, rows: int, depth: int, columns: int) -> Workload:
     return assemble([helper.make_node("MatMul", ["a", "b"], ["c"])], feeds, {})
 
 
+def batched_bytes(batch: int, rows: int, depth: int, columns: int) -> Workload:
+    """Small codes, and scales that are powers of two, so that every engine is exact."""
+    rng = np.random.default_rng(0)
+    shapes = {"a": (batch, rows, depth), "b": (batch, depth, columns)}
+    feeds = {name: rng.integers(0, 128, shape, np.uint8) for name, shape in shapes.items()}
+    weights = {"scale": np.array(2**-7, np.float32), "zero": np.array(64, np.uint8)}
+    coding = list(weights)
+    node = helper.make_node("QLinearMatMul", ["a", *coding, "b", *coding, *coding], ["c"])
+    return assemble([node], feeds, weights)
+
+
 def attention(heads: int, queries: int, keys: int, depth: int) -> Workload:
     rng, lengths = np.random.default_rng(0), {"q": queries, "k": keys, "v": keys}
     nodes = [
@@ -103,5 +114,6 @@ CASES = [
     *_cases("weights", weighted, WEIGHTED),
     *_cases("denormal", partial(weighted, scale=1e-40), [(197, 768, 3072)]),
     *_cases("batched", batched, BATCHED),
+    *_cases("bytes", batched_bytes, [(12, 128, 64, 128), (192, 49, 32, 49)]),
     *_cases("attention", attention, ATTENTION),
 ]

@@ -78,20 +78,24 @@ void run_integer_matmul(const Operation& op, const KernelArgs& args) {
   using prim::kByteGroup;
   const int64_t depth = args.shapes.dims[0];
   const int64_t columns = args.shapes.dims[1];
-  const int64_t groups = args.shapes.inputs[Input::kRight].dim(1);
+  const Layout& right = args.shapes.inputs[Input::kRight];
+  const int64_t batch = right.count(0, right.rank() - 4);
   const std::vector a = read_input<int32_t>(args, Input::kLeft);
   const int32_t a_zero = read_input<int32_t>(args, Input::kLeftZero)[0];
   std::vector<int32_t> y(args.shapes.outputs[0].count());
   std::vector<uint32_t> b(depth);
-  for (int64_t column = 0; column < columns; ++column) {
+  for (int64_t index = 0; index < batch * columns; ++index) {
     args.parallel.check_stop();
+    const int64_t matrix = index / columns;
+    const int64_t column = index % columns;
+    const int8_t* packed = args.in<int8_t>(Input::kRight) + matrix * (right.count() / batch);
     for (int64_t k = 0; k < depth; ++k) {
       const int64_t at =
-          packed_offset(groups, k / kByteGroup, column) * kByteGroup + k % kByteGroup;
-      b[k] = args.in<int8_t>(Input::kRight)[at] -
-             for_column<uint32_t>(args, Input::kRightZeros, column);
+          packed_offset(right.dim(-3), k / kByteGroup, column) * kByteGroup + k % kByteGroup;
+      b[k] = packed[at] - for_column<uint32_t>(args, Input::kRightZeros, column);
     }
-    for (int64_t row = 0; row < std::ssize(y) / columns; ++row) {
+    const int64_t rows = std::ssize(y) / columns / batch;
+    for (int64_t row = matrix * rows; row < (matrix + 1) * rows; ++row) {
       uint32_t sum = 0;
       for (int64_t k = 0; k < depth; ++k) sum += (a[row * depth + k] - a_zero) * b[k];
       y[row * columns + column] = static_cast<int32_t>(sum);

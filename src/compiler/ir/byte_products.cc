@@ -55,7 +55,7 @@ Val integer_matmul(Builder& b, const Codes& x, const Codes& weights, Val scales)
   Vals inputs = integer_operands(b, x, packed, signed_zero_points(b, weights), scales);
   return b.apply(prim::kIntegerMatMul, std::move(inputs),
                  {{"dtype", as_attribute(scales ? DType::kFloat32 : DType::kInt32)}},
-                 weights.values->shape());
+                 {weights.values->dim(-2), weights.values->dim(-1)});
 }
 
 }  // namespace oarlock::ir

@@ -30,7 +30,7 @@ Val signed_zero_points(Builder& b, const Codes& codes);
 Vals integer_operands(Builder& b, const Codes& x, Val packed, Val zero_points, Val scales);
 
 // x [..., K] with one zero point, times weights [K, N] with one or N. The int32 sums, or with one
-// or N float32 `scales`, their products with those.
+// or N float32 `scales`, their products with those. Both sides may also be batches of one shape.
 Val integer_matmul(Builder& b, const Codes& x, const Codes& weights, Val scales = nullptr);
 
 }  // namespace oarlock::ir

@@ -16,15 +16,21 @@ using Input = IntegerMatMulInput;
 void check_factors(ShapeContext& c) {
   c.require_rank(Input::kLeft, 1, INT_MAX, "the left operand");
   const Type& a = c.input(Input::kLeft);
-  check_operand(c, Input::kRight, DType::kInt8, 4, 4, "the packed right operand");
+  check_operand(c, Input::kRight, DType::kInt8, 4, INT_MAX, "the packed right operand");
   const Type& b = c.input(Input::kRight);
-  if (b.dim(2) != kPanelWidth || b.dim(3) != kByteGroup) {
+  if (b.dim(-2) != kPanelWidth || b.dim(-1) != kByteGroup) {
     fail(ErrorKind::kModel, "{} is not a packed matrix", to_string(b));
+  }
+  if (const int batch_rank = b.rank() - 4; batch_rank > 0) {
+    c.require_rank(Input::kLeft, batch_rank + 2, batch_rank + 2, "the left operand");
+    for (int axis = 0; axis < batch_rank; ++axis)
+      c.require_equal(a.dim(axis), b.dim(axis), "the batches have {} and {} matrices");
   }
   c.require_equal(a.dim(-1), c.dims[0], "cannot multiply {} columns by {} rows");
   c.require_at_most(0, c.dims[1], "size {1} is negative");
-  c.require_equal(b.dim(0), ceil_div(c.dims[1], kPanelWidth), "there are {} panels instead of {}");
-  c.require_equal(b.dim(1), ceil_div(c.dims[0], kByteGroup), "a panel has {} groups instead of {}");
+  c.require_equal(b.dim(-4), ceil_div(c.dims[1], kPanelWidth), "there are {} panels instead of {}");
+  c.require_equal(b.dim(-3), ceil_div(c.dims[0], kByteGroup),
+                  "a panel has {} groups instead of {}");
 }
 
 std::vector<Type> infer_integer_matmul(ShapeContext& c) {

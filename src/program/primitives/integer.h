@@ -7,13 +7,13 @@ namespace oarlock::prim {
 
 constexpr bool is_byte(DType dtype) { return dtype == DType::kUInt8 || dtype == DType::kInt8; }
 
-// (a: uint8 or int8 [..., K], b: int8 [ceil(N / 16), ceil(K / 4), 16, 4], a_zero, b_zero, bias,
-// ...)
-// -> [..., N]; dims: K, N; dtype: that of the result.
+// (a: uint8 or int8 [..., K], b: int8 [ceil(N / 16), ceil(K / 4), 16, 4], a_zero, b_zero,
+// bias, ...) -> [..., N]; dims: K, N; dtype: that of the result.
 //
-// b is packed as for kByteMatMul. a_zero is a scalar of a's type, and b_zero and bias are int32.
-// These two, and the float32 scales and offsets, are scalars, or vectors of 1 or N elements. With s
-// the exact sum of (a - a_zero)(b - b_zero) plus the bias, which wraps, the result is by dtype:
+// b is packed as for kByteMatMul. It may have leading axes, which are then those of a [..., M, K].
+// a_zero is a scalar of a's type, and b_zero and bias are int32. These two, and the float32 scales
+// and offsets, are scalars, or vectors of 1 or N elements. With s the exact sum of
+// (a - a_zero)(b - b_zero) plus the bias, which wraps, the result is by dtype:
 //   int32: s.
 //   float32, (..., scales, extra...): float(s) * scale. epilogue (optional): as for kMatMul.
 //   uint8 or int8, (..., scales, offsets); zero_point; lower; upper:

@@ -25,6 +25,14 @@ struct Product {
               per_column(random, kInt32, -5000, 5000)};
   }
 
+  // Gives each matrix of the left side one of its own on the right.
+  void pair_up(Random& random) {
+    Shape shape = inputs[0].shape();
+    shape.resize(shape.size() - 2);
+    for (const int64_t size : inputs[1].shape()) shape.push_back(size);
+    inputs[1] = random.tensor(kInt8, shape, -128, 127);
+  }
+
   Tensor per_column(Random& random, DType dtype, double low, double high) const {
     return random.tensor(dtype, random.pick<Shape>({{}, {1}, {dims[1]}, {dims[1]}}), low, high);
   }
@@ -37,7 +45,10 @@ struct Product {
 Product random_product(Random& random) {
   const int64_t rows = random.pick({random.integer(1, 14), random.integer(31, 45)});
   const int64_t depth = random.pick({random.integer(0, 40), random.integer(120, 150)});
-  return {random, random.pick({kUInt8, kInt8}), {rows, depth}, random.integer(1, 100)};
+  const Shape shape = random.pick<Shape>({{rows, depth}, {rows, depth}, {2, 3, rows, depth}});
+  Product product(random, random.pick({kUInt8, kInt8}), shape, random.integer(1, 100));
+  product.pair_up(random);
+  return product;
 }
 
 TEST(IntegerMatMul, SumsAreExactAtEveryEdge) {
@@ -79,8 +90,9 @@ TEST(IntegerMatMul, FloatsTakeEveryEpilogue) {
     product.op.attributes.set("dtype", as_attribute(kFloat32));
     // add_epilogue() numbers its extras as if two inputs came before them.
     std::vector<Tensor> extras(2);
-    add_epilogue(trial % kEpilogues, {product.inputs[0].layout.dim(0), product.dims[1]}, random,
-                 product.op, extras);
+    Shape result = product.inputs[0].shape();
+    result.back() = product.dims[1];
+    add_epilogue(trial % kEpilogues, result, random, product.op, extras);
     product.inputs.push_back(product.per_column(random, kFloat32, 1e-6, 2e-5));
     product.inputs.insert(product.inputs.end(), extras.begin() + 2, extras.end());
     ASSERT_TRUE(matches_everywhere(product.op, product.inputs, product.dims)) << trial;

@@ -27,7 +27,7 @@ TEST(Copy, TransposesEveryWidthAtRaggedSizes) {
   Random random(1);
   for (const DType type : kWidths) {
     for (const int64_t rows : {1, 2, 3, 4, 9, 16, 37, 70}) {
-      for (const int64_t columns : {2, 3, 5, 8, 17, 67}) {
+      for (const int64_t columns : {2, 3, 4, 5, 8, 17, 67}) {
         ASSERT_TRUE(same({&prim::kCopy}, {column_major(random.tensor(type, {2, rows, columns}))}));
       }
     }

@@ -277,3 +277,16 @@ def test_malformed_scales_and_zero_points_are_refused_at_load(is_dynamic, change
         model = between_q_and_dq(codes(np.int8, 2, DEPTH), weights, [node("MatMul", "a b", "real")])
     with pytest.raises(oarlock.ModelError, match=message):
         oarlock.compile(model, device=DEVICE)
+
+
+@pytest.mark.parametrize("dtype", BYTES)
+def test_a_batch_of_products_of_activations_is_one_kernel(dtype):
+    feeds = {"a": codes(dtype, 2, 3, 21, DEPTH), "b": codes(dtype, 2, 3, DEPTH, COLUMNS, seed=1)}
+    zero = np.array(np.iinfo(dtype).min + 121, dtype)
+    weights = {"s": np.float32(0.02), "t": np.float32(1.3), "z": zero}
+    product = node("QLinearMatMul", "a s z b s z t z", "y")
+    model = build([product], feeds, ["y"], weights=weights)
+    (expected,) = by_reference(model, feeds)
+    assert len(np.unique(expected)) > 50
+    # The map makes signed codes of the right side.
+    check(model, feeds, expected, ["map"] * (dtype == np.uint8) + ["integer_matmul"])

@@ -71,7 +71,10 @@ class IntegerMatMul final : public CpuKernel {
 
   KernelPlan prepare(const KernelShapes& shapes) override {
     const Layout& y = shapes.outputs[0];
-    size_ = {1, y.count(0, y.rank() - 1), y.dim(-1), shapes.dims[0]};
+    const Layout& b = shapes.inputs[Input::kRight];
+    const int batch_rank = b.rank() - 4;
+    size_ = {y.count(0, batch_rank), y.count(batch_rank, y.rank() - 1), y.dim(-1), shapes.dims[0]};
+    right_bytes_ = b.count(batch_rank, b.rank());
     product_.prepare(size_, shapes.threads);
     results_.prepare(shapes);
     const int workers = product_.partition().workers();
@@ -83,12 +86,15 @@ class IntegerMatMul final : public CpuKernel {
 
   void run(const KernelArgs& args) override {
     results_.bind(args);
-    const BytePanels b = right_codes(args);
     const ByteTarget target = results_.target();
     const gemm::Partition& partition = product_.partition();
     std::byte* scratch = args.scratch.host();
     const auto multiply = [&](int64_t index, int worker) {
-      const gemm::Block block = partition.block(index);
+      gemm::Block block = partition.block(index);
+      // The left sides of a batch, and its results, are each one tall matrix.
+      block.row += block.batch * size_.rows;
+      BytePanels b = right_codes(args);
+      b.data += block.batch * right_bytes_;
       ByteRows a = left_codes(args);
       a.data = args.in<uint8_t>(Input::kLeft) + block.row * size_.depth;
       a.row_stride = a.length = size_.depth;
@@ -103,6 +109,7 @@ class IntegerMatMul final : public CpuKernel {
   IntegerResults results_;
 
   gemm::ProductSize size_;
+  int64_t right_bytes_ = 0;  // Of each matrix.
   gemm::ScratchPart<std::byte> product_scratch_;
   gemm::ScratchPart<std::byte> epilogue_scratch_;
 };

@@ -181,6 +181,18 @@ void deinterleave(const Block<uint32_t> b) {
   }
 }
 
+// Four rows of bytes into adjacent ones, as 8-bit products take their right sides.
+void interleave_four(const Block<uint8_t> b) {
+  constexpr int64_t kCount = kBlockLanes<uint8_t>;
+  const hn::CappedTag<uint8_t, kCount> tag;
+  for (int64_t next = 0; next < b.rows; next += kCount) {
+    const int64_t row = std::min(next, b.rows - kCount);
+    const auto plane = [&](int i)
+                           HWY_ATTR { return hn::LoadU(tag, b.from + row + i * b.column_stride); };
+    hn::StoreInterleaved4(plane(0), plane(1), plane(2), plane(3), tag, b.to + 4 * row);
+  }
+}
+
 #endif
 
 template <class T>
@@ -210,6 +222,9 @@ void copy(int64_t rows, int64_t columns, const TileOperand& source, void* target
         return interleave(b);
       if ((rows == 2 || rows == 3) && b.column_stride == rows && columns >= kLanes)
         return deinterleave(b);
+    } else if constexpr (sizeof(T) == 1) {
+      if (columns == 4 && b.to_stride == columns && rows >= kBlockLanes<T>)
+        return interleave_four(b);
     }
     return transpose(hn::CappedTag < T, sizeof(T) < 4 ? kBlockLanes<T> : 64 / sizeof(T) > (), b);
   }

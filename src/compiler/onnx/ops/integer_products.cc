@@ -109,7 +109,7 @@ class MatrixOperands {
     if (is_float(left->dtype()) || is_float(right->dtype())) {
       return b.matmul(centered(b, left, left_zero), centered(b, right, right_zero));
     }
-    if (is_one_primitive(b, left_zero)) {
+    if (is_one_primitive(b, left_zero, right_zero)) {
       return ir::integer_matmul(b, {left, left_zero}, {right, right_zero});
     }
     const Quantized a = stored_as(b, DType::kUInt8, left, left_zero);
@@ -122,8 +122,11 @@ class MatrixOperands {
   Val right;
 
  private:
-  bool is_one_primitive(const Builder& b, Val left_zero) const {
-    return prim::is_byte(right->dtype()) && right->rank() == 2 &&
+  bool is_one_primitive(const Builder& b, Val left_zero, Val right_zero) const {
+    const auto batch_of = [](Val x) { return sizes_between(x, 0, x->rank() - 2); };
+    const bool are_paired =
+        batch_of(left) == batch_of(right) && (!right_zero || right_zero->rank() <= 1);
+    return prim::is_byte(right->dtype()) && (right->rank() == 2 || are_paired) &&
            (!left_zero || left_zero->rank() == 0) && ir::builds_for_cpu(b);
   }
 
