@@ -75,7 +75,7 @@ test-tsan: build-tsan ## Run the C++ tests under ThreadSanitizer
 runtime_of = $(foreach name,$(2) libstdc++.so,$(shell $(1) -print-file-name=$(name)))
 
 test-tsan-python: build-tsan ## Run the quick Python tests under ThreadSanitizer
-	TSAN_OPTIONS=$(RACE_OPTIONS):die_after_fork=0:allocator_may_return_null=1 $(FIXED_ADDRESSES) \
+	TSAN_OPTIONS=$(RACE_OPTIONS):die_after_fork=0 $(FIXED_ADDRESSES) \
 		tools/test_sanitized.sh build/tsan "$(PYTHON)" "$(call runtime_of,c++,libtsan.so)" $(ARGS)
 
 # One tree serves the two sanitizers and the fuzzers, and shows that Clang has no warnings.
@@ -83,7 +83,8 @@ CLANG := 22
 build-asan:
 	@tools/setup.sh "$(CACHE)/venv" clang-$(CLANG) libclang-rt-$(CLANG)-dev llvm-$(CLANG)
 	cmake -S . -B build/asan -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-$(CLANG) \
-		-DOARLOCK_SANITIZE=address -DOARLOCK_FUZZ=ON -DPython_EXECUTABLE="$(PYTHON)"
+		-DOARLOCK_SANITIZE=address -DOARLOCK_FUZZ=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
+		-DPython_EXECUTABLE="$(PYTHON)"
 	ninja -C build/asan -j$(JOBS)
 
 test-asan test-asan-python test-fuzz: export UBSAN_OPTIONS = print_stacktrace=1
@@ -92,8 +93,7 @@ test-asan: build-asan ## Run the C++ tests under the address and undefined-behav
 	LSAN_OPTIONS=suppressions="$(CURDIR)/tests/leak_suppressions.txt" $(CTEST) --test-dir build/asan
 
 test-asan-python: build-asan ## Run the quick Python tests under the same two sanitizers
-	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-		tools/test_sanitized.sh build/asan "$(PYTHON)" \
+	ASAN_OPTIONS=detect_leaks=0 tools/test_sanitized.sh build/asan "$(PYTHON)" \
 		"$(call runtime_of,clang++-$(CLANG),libclang_rt.asan-$(shell uname -m).so)" $(ARGS)
 
 # For the tests that are programs of their own.

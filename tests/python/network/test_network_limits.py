@@ -118,6 +118,7 @@ def test_a_packet_past_the_limit_is_refused_on_its_length_alone(raw):
     assert raw.read(1) == b""
 
 
+@pytest.mark.unsanitized
 def test_a_packet_that_no_memory_holds_is_skipped_and_refused(raw):
     piece = bytes(1 << 20)
     raw.socket.sendall(struct.pack("<Qi", 4 + MEMORY_BYTES, CALL))
@@ -185,7 +186,13 @@ def test_a_tracker_hangs_up_on_a_message_that_is_too_long_or_too_deep():
     ("command", "welcome", "reply", "message"),
     [
         (REMOTE_RUN, greeting("server:"), count(LONGEST_PACKET + 1), "claims to have 2147483649"),
-        (REMOTE_RUN, greeting("server:"), count(LONGEST_PACKET), "out of memory"),
+        pytest.param(
+            REMOTE_RUN,
+            greeting("server:"),
+            count(LONGEST_PACKET),
+            "out of memory",
+            marks=pytest.mark.unsanitized,
+        ),
         (["query"], TRACKER_MAGIC, struct.pack("<I", 2**28 + 1), "to 268435456 bytes"),
     ],
     ids=["past the limit", "past the memory", "from a tracker"],

@@ -63,6 +63,7 @@ def test_it_exports_the_c_interface_and_nothing_else(library):
     assert "soname: [liboarlock.so.1]" in run("readelf", "-d", library)
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("language", ["c", "cpp"])
 def test_the_examples_build_with_cmake(library, language, tmp_path):
     prefix = next(parent for parent in library.parents if parent.name == "prefix")
@@ -80,6 +81,7 @@ def test_the_examples_build_with_cmake(library, language, tmp_path):
         np.testing.assert_allclose(np.array(numbers.split(), float), mlp(x)[0], atol=1e-4)
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize(
     ("language", "compiler"), [("c", "cc -std=c99"), ("cpp", "c++ -std=c++17")]
 )

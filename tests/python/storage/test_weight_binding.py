@@ -375,6 +375,7 @@ def test_updates_of_different_weights_at_once_are_all_kept():
     assert_computes(session, OTHER)
 
 
+@pytest.mark.unsanitized
 def test_many_updates_do_not_grow_memory():
     growth = run_python("""
         def resident():

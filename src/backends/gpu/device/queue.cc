@@ -109,7 +109,7 @@ std::optional<Lane> GpuQueue::State::send_next(Job& job) {
     return std::nullopt;
   }
   try {
-    if (typeid(*dispatch.kernel) == typeid(DeviceCopyKernel)) {
+    if (const Kernel& kernel = *dispatch.kernel; typeid(kernel) == typeid(DeviceCopyKernel)) {
       return send_copy(
           job, {dispatch.inputs[0], dispatch.outputs[0], dispatch.shapes.outputs[0].bytes()});
     }
