@@ -45,6 +45,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   # It blames each caller of std::stable_sort for what libstdc++ 12 does inside.
   add_compile_options(-Wno-deprecated-declarations)
+elseif(OARLOCK_SANITIZE STREQUAL "thread")
+  # It notes that it cannot see the fences in Asio.
+  add_compile_options(-Wno-tsan)
 endif()
 
 # A library of every source file under a folder, but for those of the C interface.

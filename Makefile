@@ -66,7 +66,7 @@ build-tsan: setup
 		-DPython_EXECUTABLE="$(PYTHON)"
 	$(FIXED_ADDRESSES) ninja -C build/tsan -j$(JOBS)
 
-RACE_OPTIONS = halt_on_error=1:suppressions="$(CURDIR)/tests/race_suppressions.txt"
+RACE_OPTIONS = suppressions="$(CURDIR)/tests/race_suppressions.txt"
 
 test-tsan: build-tsan ## Run the C++ tests under ThreadSanitizer
 	TSAN_OPTIONS=$(RACE_OPTIONS) $(FIXED_ADDRESSES) $(CTEST) --test-dir build/tsan

@@ -22,6 +22,8 @@ rm -rf "$reports" && mkdir "$reports"
 for options in ASAN_OPTIONS UBSAN_OPTIONS TSAN_OPTIONS; do
   export "$options=${!options:-}:allocator_may_return_null=1:handle_sigbus=0:log_path=$reports/report"
 done
+# OpenBLAS is not built with the sanitizer, so its threads would seem to race.
+export OPENBLAS_NUM_THREADS=1
 
 # pytest's own setting would come before PYTHONPATH, and name the build without sanitizers.
 status=0

@@ -11,6 +11,7 @@ from processes import PROGRAM
 EXAMPLE = PROGRAM.parent / "examples" / "tbb_pool" / "tbb_pool"
 
 
+@pytest.mark.unsanitized  # The system's oneTBB hands work over unseen, so all of it seems to race.
 def test_every_request_gets_the_right_answer(tmp_path):
     w = random(256, 256, seed=1)
     graph = """(float[256, 256] x) => (float y) {

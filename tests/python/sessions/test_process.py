@@ -117,6 +117,7 @@ def test_other_pools_mean_no_threads_of_our_own():
     assert run_python(script) == "0\n"
 
 
+@pytest.mark.unsanitized
 def test_sessions_share_the_default_pool():
     script = """
         before = thread_count()

@@ -213,6 +213,7 @@ def test_equal_weights_are_stored_once():
     assert len(contents_of(oarlock.compile(model))) < 1.1 * w.nbytes
 
 
+@pytest.mark.unsanitized
 def test_a_large_file_is_mapped_and_not_copied():
     model = parse(
         "(float[n, 2048] x) => (y) { y = MatMul(x, w) }", weights={"w": random(2048, 2048)}

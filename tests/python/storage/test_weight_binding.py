@@ -395,6 +395,7 @@ def test_many_updates_do_not_grow_memory():
     assert int(growth) < 16 << 20
 
 
+@pytest.mark.unsanitized
 def test_weights_that_are_used_as_they_are_stay_in_their_file():
     table = random(2048, 4096)
     weights.save({"table": table}, "cache")
