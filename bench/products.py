@@ -7,7 +7,7 @@ import numpy as np
 from onnx import helper
 
 from bench import peers
-from bench.engines import open_oarlock
+from bench.engines import Arrays, open_oarlock
 from bench.graphs import Workload, assemble
 from bench.report import Case, Row, Settings, Table
 from tools.accuracy import Oracle, check_outputs
@@ -65,7 +65,7 @@ def batched_bytes(batch: int, rows: int, depth: int, columns: int) -> Workload:
     rng = np.random.default_rng(0)
     shapes = {"a": (batch, rows, depth), "b": (batch, depth, columns)}
     feeds = {name: rng.integers(0, 128, shape, np.uint8) for name, shape in shapes.items()}
-    weights = {"scale": np.array(2**-7, np.float32), "zero": np.array(64, np.uint8)}
+    weights: Arrays = {"scale": np.array(2**-7, np.float32), "zero": np.array(64, np.uint8)}
     coding = list(weights)
     node = helper.make_node("QLinearMatMul", ["a", *coding, "b", *coding, *coding], ["c"])
     return assemble([node], feeds, weights)
