@@ -14,7 +14,8 @@ namespace {
 
 constexpr int kLanes = 16;
 constexpr int kPieces = 2 * kLanes;
-constexpr int kTerms = 5;
+// One term fewer errs by 2e-8, which in the tail of a negative input is more than rounding does.
+constexpr int kTerms = 6;
 constexpr int kFractionBits = 2;
 constexpr float kWidth = 1.0F / (1 << kFractionBits);
 
